@@ -1,0 +1,54 @@
+package ledger
+
+import (
+	"math"
+	"time"
+)
+
+// Outlook is the budget as a caller sees it at one moment.
+type Outlook struct {
+	Limit int
+	// Room is how many calls can be sent before the next silence.
+	Room int
+	// Return is how long until the quota is back if nothing more is sent.
+	Return time.Duration
+
+	window, pace time.Duration
+}
+
+// Outlook reports the budget at now.
+func (l *Ledger) Outlook(now time.Time) Outlook {
+	l.advance(now)
+	r := &l.Round
+	o := Outlook{Limit: l.Policy.Limit, window: l.window(), pace: l.Pace}
+	switch {
+	case now.Before(l.Pause):
+		o.Return = l.Pause.Sub(now)
+	case r.Phase == Counting:
+		o.Room = max(r.Room, 0)
+		if end := l.soonestEnd(); end.After(now) {
+			o.Return = end.Sub(now)
+		}
+	default:
+		o.Room = max(o.Limit-r.Sent, 0) // not yet learned, so hope for the best
+	}
+	if o.pace == 0 && r.Sent > 1 {
+		o.pace = r.Last.Sub(r.First) / time.Duration(r.Sent-1)
+	}
+	return o
+}
+
+// Time estimates how long it takes to send n calls, silences included.
+func (o Outlook) Time(n int) time.Duration {
+	if n <= 0 {
+		return 0
+	}
+	total := float64(n) * float64(o.pace)
+	if beyond := n - o.Room; beyond > 0 && o.Limit > 0 {
+		total += math.Ceil(float64(beyond)/float64(o.Limit)) * float64(o.window)
+		if o.Room == 0 && o.Return > 0 {
+			total += float64(o.Return - o.window) // the first silence is under way
+		}
+	}
+	return time.Duration(min(total, 1<<62))
+}

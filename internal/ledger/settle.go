@@ -1,0 +1,148 @@
+package ledger
+
+import "time"
+
+// Unknown stands for a count or a delay that a response did not state.
+const Unknown = -1
+
+// Quota is what one response says about the budget.
+type Quota struct {
+	Limit     int           // 0 if not stated
+	Remaining int           // Unknown if not stated or not to be trusted
+	Reset     time.Duration // Unknown if not stated
+	Window    time.Duration // 0 if not stated
+	Sole      bool          // exactly one policy is in force
+}
+
+// Outcome is how a call ended.
+type Outcome uint8
+
+const (
+	// Dropped got no response, so the server may count it yet.
+	Dropped Outcome = iota
+	// Unsent never left this machine.
+	Unsent
+	// Served got a 2xx.
+	Served
+	// Refused got a 429.
+	Refused
+	// Answered got any other status.
+	Answered
+)
+
+// Answer is the end of one call. Quota is read only if there was a response.
+type Answer struct {
+	Outcome Outcome
+	Quota   Quota
+	// Wait is how long a refusal says to wait.
+	Wait time.Duration
+	// MaxHold bounds any hold that this answer puts on the key.
+	MaxHold time.Duration
+}
+
+func (a *Answer) hasQuota() bool {
+	return a.Outcome != Dropped && a.Outcome != Unsent && a.Quota.Remaining != Unknown
+}
+
+// Settle records how the call with the given ticket ended.
+func (l *Ledger) Settle(now, ticket time.Time, a Answer) {
+	l.advance(now)
+	now = l.stamp(now)
+	if ticket.After(now) {
+		ticket = time.Time{} // from before the clock was set back
+	}
+	known := l.Policy.Limit
+	if a.hasQuota() {
+		l.learn(ticket, a)
+	}
+	if a.Outcome == Refused {
+		l.pause(now, a)
+		return
+	}
+	r := &l.Round
+	if !ticket.After(r.Began) || r.Out == 0 {
+		return // an earlier round's count says nothing about this one
+	}
+	r.Out--
+	switch {
+	case a.hasQuota():
+		l.count(Reading{a.Quota.Remaining, ticket, now}, a, a.Quota.Limit != known)
+	case a.Outcome == Unsent:
+		l.refund()
+	case a.Outcome == Dropped:
+		r.Lost++
+		r.LostBy = later(r.LostBy, ticket.Add(transit))
+	default:
+		r.Lost++
+		r.LostBy = later(r.LostBy, earlier(now, ticket.Add(transit)))
+		if a.Outcome == Served && l.Policy.Limit == 0 {
+			r.Phase = Unpaced
+		}
+	}
+}
+
+// learn takes the policy from the answer to the call that was sent last.
+func (l *Ledger) learn(ticket time.Time, a Answer) {
+	p, q := &l.Policy, a.Quota
+	if ticket.Before(p.Taught) {
+		return
+	}
+	p.Taught = ticket
+	if q.Limit > 0 {
+		p.Limit = q.Limit
+	} else {
+		p.Limit = max(p.Limit, q.Remaining+1)
+	}
+	if q.Window > 0 {
+		p.Window = q.Window
+	}
+	p.Window = min(max(p.Window, q.Reset), a.MaxHold)
+	p.Refills = q.Sole && q.Limit > 0 && q.Window > 0 && q.Window <= p.Window
+}
+
+// count folds a usable remaining count into the round.
+func (l *Ledger) count(got Reading, a Answer, limitChanged bool) {
+	r := &l.Round
+	if r.Phase != Counting {
+		r.Phase, r.Room, r.Most = Counting, 0, got.Remaining
+	}
+	delay := a.Quota.Reset
+	if delay == Unknown {
+		delay = l.window()
+	}
+	reset := got.Arrived.Add(min(min(delay, a.MaxHold)+margin, a.MaxHold))
+
+	switch {
+	case got.Remaining < r.Newest.Remaining || got.Sent.After(r.Newest.Arrived):
+		r.Newest, r.Reset = got, reset
+		l.Policy.Whole = delay >= l.window()
+		if got.Sent.After(r.LostBy) {
+			r.Lost = 0 // those that were counted at all are in this count
+		}
+	case got.Remaining == r.Newest.Remaining || limitChanged || got.Arrived.Sub(r.Newest.Sent) > l.window():
+		// A higher count shows an earlier call only under one limit and with no
+		// reset between the two. This call may have been counted last.
+		r.Reset = later(r.Reset, reset)
+	}
+	r.Room = max(min(r.Room, got.Remaining), r.Newest.Remaining-r.Out-r.Lost)
+	r.Most = max(min(r.Most, got.Remaining), r.Room)
+}
+
+// refund returns the slot of a call that never left.
+func (l *Ledger) refund() {
+	if r := &l.Round; r.Phase == Counting {
+		r.Room++
+		if !r.Reset.IsZero() {
+			r.Room = min(r.Room, r.Newest.Remaining)
+		}
+		r.Most = max(r.Most, r.Room)
+	}
+}
+
+// pause holds the key after a refusal. What the round knew has proved wrong,
+// so the next one learns afresh.
+func (l *Ledger) pause(now time.Time, a Answer) {
+	wait := min(max(a.Wait, minPause), a.MaxHold)
+	l.Pause = later(l.Pause, now.Add(min(wait+margin, a.MaxHold)))
+	l.begin(now)
+}
