@@ -1,0 +1,168 @@
+package unifapi
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// NewClient returns a client that sends apiKey to UnifAPI, paces its calls and
+// retries a 429. A URL with no host is resolved against the base URL.
+//
+// The key may be empty if each request brings its own Authorization header.
+// A bad key or option fails each call, unsent, with an error that names it.
+//
+// Client.Timeout is 0, since it would cover the time in the queue, where a
+// healthy call can wait for minutes; see [WithAttemptTimeout].
+func NewClient(apiKey string, opts ...Option) *http.Client {
+	t := NewTransport(apiKey, opts...)
+	t.owner = &http.Client{Transport: t}
+	return t.owner
+}
+
+// An Option configures [NewClient] or [NewTransport]. Options belong to their
+// client: another client on the same key shares the budget, not the options.
+type Option func(*config) error
+
+type config struct {
+	origin            origin
+	base              http.RoundTripper // nil for the default
+	pacers            *registry
+	attemptTimeout    time.Duration
+	maxWait           time.Duration
+	maxRetries        int
+	retryServerErrors bool
+	taper             float64
+	minGap            time.Duration
+	hooks             []func(Event)
+}
+
+func newConfig(opts []Option) (config, error) {
+	c := config{
+		origin:         defaultOrigin,
+		pacers:         &processPacers,
+		attemptTimeout: 3 * time.Minute,
+		maxWait:        10 * time.Minute,
+		maxRetries:     5,
+		taper:          0.01,
+	}
+	var err error
+	for _, opt := range opts {
+		if opt == nil {
+			err = errors.Join(err, errors.New("an option is nil"))
+			continue
+		}
+		err = errors.Join(err, opt(&c))
+	}
+	return c, err
+}
+
+// WithBaseURL sets where the API is, in place of https://api.unifapi.com. The
+// key goes to this scheme, host and port only. If url has a path, it is put
+// before the path of each request that has no host.
+func WithBaseURL(url string) Option {
+	return func(c *config) error {
+		o, err := parseOrigin(url)
+		if err != nil {
+			return fmt.Errorf("WithBaseURL: %w", err)
+		}
+		c.origin = o
+		return nil
+	}
+}
+
+// WithTransport sets the RoundTripper that sends each attempt. The default is
+// [http.DefaultTransport] if the program has replaced it, as httpmock.Activate
+// does, and otherwise a copy of it with a connection pool that suits bursts.
+func WithTransport(base http.RoundTripper) Option {
+	return func(c *config) error {
+		switch base.(type) {
+		case nil:
+			return errors.New("WithTransport: the transport is nil")
+		case *Transport:
+			return errors.New("WithTransport: the transport is itself a *unifapi.Transport, so each call would be paced twice")
+		}
+		c.base = base
+		return nil
+	}
+}
+
+// WithPrivatePacer gives the client a budget of its own, in place of the one
+// that the process shares per key. Use it in tests, so that one test's 429
+// does not hold up the next, and always under testing/synctest.
+func WithPrivatePacer() Option {
+	return func(c *config) error {
+		c.pacers = new(registry)
+		return nil
+	}
+}
+
+// WithAttemptTimeout limits each attempt, from its sending to the end of its
+// response body. Time in the queue does not count. The default of 3 minutes
+// lies above the 160 seconds that the slowest operations take.
+func WithAttemptTimeout(d time.Duration) Option {
+	return func(c *config) error {
+		c.attemptTimeout = d
+		return require(d > 0, "WithAttemptTimeout: %v is not positive", d)
+	}
+}
+
+// WithMaxRetries sets how often a call is sent again. The default is 5, which
+// makes six sends; 0 turns retries off.
+func WithMaxRetries(n int) Option {
+	return func(c *config) error {
+		c.maxRetries = n
+		return require(n >= 0, "WithMaxRetries: %d is negative", n)
+	}
+}
+
+// WithMaxWait caps how long one response can hold the key. A 429 that asks for
+// a longer wait is returned at once. The default is 10 minutes.
+//
+// Keep it above the server's window, or silences are cut short and calls are
+// refused. To limit how long one call waits, give that call a deadline.
+func WithMaxWait(d time.Duration) Option {
+	return func(c *config) error {
+		c.maxWait = d
+		return require(d >= time.Second, "WithMaxWait: %v is under a second", d)
+	}
+}
+
+// WithServerErrorRetries also retries a 500, a 503, and a connection that
+// never opened. The call waits for Retry-After, or else 0.5 to 1 s, doubling
+// to 15 to 30 s; other calls go on. The vendor can bill each failed attempt.
+func WithServerErrorRetries() Option {
+	return func(c *config) error {
+		c.retryServerErrors = true
+		return nil
+	}
+}
+
+// WithTaper sets how gently a round ends. Over the last quarter of the quota
+// the gaps between calls grow, and add up to this fraction of the window, from
+// 0 to 1. Each round is longer by as much. The default is 0.01: 0.6 s of 60.
+func WithTaper(fraction float64) Option {
+	return func(c *config) error {
+		c.taper = fraction
+		return require(fraction >= 0 && fraction <= 1, "WithTaper: %v is not between 0 and 1", fraction)
+	}
+}
+
+// WithMinInterval caps the rate, by leaving at least d between two calls. The
+// silence still follows each round, so with a quota of 60 per minute an
+// interval of one second halves the throughput. The default is no cap.
+func WithMinInterval(d time.Duration) Option {
+	return func(c *config) error {
+		c.minGap = d
+		return require(d >= 0, "WithMinInterval: %v is negative", d)
+	}
+}
+
+// require returns an error that shows value, unless ok.
+func require[T int | float64 | time.Duration](ok bool, format string, value T) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, value)
+}

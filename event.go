@@ -1,0 +1,93 @@
+package unifapi
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// EventKind says what an [Event] reports. Its values suit a metric's label.
+type EventKind string
+
+const (
+	// EventWait reports that an attempt has to queue. Event.Wait is the part of
+	// the wait that is already certain, and may be 0.
+	EventWait EventKind = "wait"
+	// EventSend reports that an attempt is sent. Event.Wait is its time in the queue.
+	EventSend EventKind = "send"
+	// EventRefusal reports a 429. Event.Wait is how long it says to wait.
+	EventRefusal EventKind = "refusal"
+	// EventRetry reports that a call will be sent again after Event.Wait.
+	EventRetry EventKind = "retry"
+)
+
+// Event is one thing that the client did. It holds neither the key nor the query.
+type Event struct {
+	Kind EventKind
+	// KeyID is the start of a hash that tells one key from another.
+	KeyID        string
+	Method, Path string
+	// Attempt counts the call's sends so far, the one reported included.
+	Attempt int
+	// Wait is explained by each [EventKind].
+	Wait time.Duration
+	// StatusCode or Err is what caused a refusal or a retry.
+	StatusCode int
+	Err        error
+}
+
+// WithHook calls hook for each wait, send, refusal and retry. It runs on the
+// calling goroutine, so it must be quick and safe for concurrent use. It may
+// call [Transport.Snapshot]. Each use of the option adds a hook.
+func WithHook(hook func(Event)) Option {
+	return func(c *config) error {
+		if hook == nil {
+			return errors.New("WithHook: the hook is nil")
+		}
+		c.hooks = append(c.hooks, hook)
+		return nil
+	}
+}
+
+// WithLogger logs each [Event]: waits and sends at level Debug, retries at
+// Info, and the rest at Warn. By default nothing is logged.
+func WithLogger(logger *slog.Logger) Option {
+	if logger == nil {
+		return func(*config) error { return errors.New("WithLogger: the logger is nil") }
+	}
+	return WithHook(func(e Event) {
+		level := slog.LevelWarn
+		switch e.Kind {
+		case EventWait, EventSend:
+			level = slog.LevelDebug
+		case EventRetry:
+			level = slog.LevelInfo
+		}
+		ctx := context.Background()
+		if !logger.Enabled(ctx, level) {
+			return
+		}
+		attrs := []slog.Attr{
+			slog.String("key_id", e.KeyID), slog.String("method", e.Method), slog.String("path", e.Path),
+			slog.Int("attempt", e.Attempt), slog.Duration("wait", e.Wait),
+		}
+		if e.StatusCode != 0 {
+			attrs = append(attrs, slog.Int("status", e.StatusCode))
+		}
+		if e.Err != nil {
+			attrs = append(attrs, slog.Any("error", e.Err))
+		}
+		logger.LogAttrs(ctx, level, "unifapi "+string(e.Kind), attrs...)
+	})
+}
+
+func (c *call) emit(e Event) {
+	if len(c.hooks) == 0 {
+		return
+	}
+	e.KeyID, e.Method, e.Path, e.Attempt = c.key.label, c.req.Method, c.req.URL.EscapedPath(), c.attempts
+	for _, hook := range c.hooks {
+		hook(e)
+	}
+}

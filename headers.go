@@ -1,0 +1,240 @@
+package unifapi
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dunglas/httpsfv"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+const (
+	// maxNumber caps every count, and every delay in seconds (31 years), so that
+	// no sum of them overflows.
+	maxNumber = 1e9
+	// A reset above these is not a delay but a Unix time, in seconds or milliseconds.
+	minUnixSeconds, minUnixMillis = 1e8, 1e11
+)
+
+// readAnswer tells what a response, received at now, means for the budget.
+// Whatever is malformed is ignored.
+func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
+	f := fields{resp.Header, now}
+	a := ledger.Answer{Outcome: ledger.Answered, Quota: f.quota(), Wait: f.retryAfter()}
+	switch status := resp.StatusCode; {
+	case status == http.StatusTooManyRequests:
+		a.Outcome = ledger.Refused
+		if a.Wait == ledger.Unknown {
+			a.Wait = a.Quota.Reset
+		}
+		a.Wait = max(a.Wait, time.Second)
+	case status >= 200 && status < 300:
+		a.Outcome = ledger.Served
+	}
+
+	q := &a.Quota
+	// A response that never resolved a key shows a full default budget.
+	keyless := resp.StatusCode == http.StatusUnauthorized || resp.StatusCode >= 400 && q.Limit > 0 && q.Remaining >= q.Limit
+	switch {
+	case keyless || f.cached():
+		if q.Remaining != ledger.Unknown && a.Outcome == ledger.Served {
+			a.Outcome = ledger.Answered // this is no server without a quota
+		}
+		q.Remaining = ledger.Unknown
+	case q.Limit > 0:
+		q.Remaining = min(q.Remaining, q.Limit)
+	}
+	return a
+}
+
+// fields reads the headers of a response that was received at now.
+type fields struct {
+	http.Header
+	now time.Time
+}
+
+// policy is one member of RateLimit-Policy.
+type policy struct {
+	name   string
+	limit  int
+	window time.Duration
+	// foreign marks a quota in bytes, or any other unit than requests.
+	foreign bool
+}
+
+// quota returns the strictest quota among all policies and spellings.
+func (f fields) quota() ledger.Quota {
+	policies := f.policies()
+	stated := f.structured(make([]ledger.Quota, 0, 4), policies)
+	several := len(stated) > 1
+	stated = append(stated,
+		f.plain("Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset"),
+		f.plain("X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"))
+
+	q := slices.MinFunc(stated, func(a, b ledger.Quota) int {
+		// As a uint, Unknown sorts last.
+		return cmp.Or(cmp.Compare(uint(a.Remaining), uint(b.Remaining)), cmp.Compare(b.Reset, a.Reset))
+	})
+	// One spelling may state what another leaves out.
+	for _, other := range stated {
+		q.Limit = cmp.Or(q.Limit, other.Limit)
+		if q.Reset == ledger.Unknown {
+			q.Reset = other.Reset
+		}
+	}
+	policies = slices.DeleteFunc(policies, func(p policy) bool { return p.foreign })
+	q.Sole = len(policies) == 1 && !several
+	for _, p := range policies {
+		if q.Window == 0 && (q.Sole || p.limit == q.Limit) {
+			q.Limit, q.Window = cmp.Or(q.Limit, p.limit), p.window
+		}
+	}
+	return q
+}
+
+// policies reads RateLimit-Policy: `"name";q=60;w=60`, or `60;w=60` in old drafts.
+func (f fields) policies() []policy {
+	list, _ := httpsfv.UnmarshalList(f.Header["Ratelimit-Policy"])
+	var policies []policy
+	for _, member := range list {
+		item, ok := member.(httpsfv.Item)
+		if !ok {
+			continue
+		}
+		unit, hasUnit := item.Params.Get("qu")
+		p := policy{
+			name:    sfvName(item.Value),
+			limit:   int(max(sfvNumber(item.Value), sfvParam(item, "q"), 0)),
+			window:  seconds(max(sfvParam(item, "w"), 0)),
+			foreign: hasUnit && !strings.HasPrefix(sfvName(unit), "request"),
+		}
+		if p != (policy{}) && !slices.Contains(policies, p) { // a proxy may repeat the line
+			policies = append(policies, p)
+		}
+	}
+	return policies
+}
+
+// structured appends the quotas in RateLimit: `"name";r=57;t=60`, or
+// `limit=60, remaining=57, reset=60` in draft 7.
+func (f fields) structured(quotas []ledger.Quota, policies []policy) []ledger.Quota {
+	lines := f.Header["Ratelimit"]
+	list, err := httpsfv.UnmarshalList(lines)
+	if err != nil {
+		// Line by line, as a dictionary keeps only the last of a repeated name.
+		for _, line := range lines {
+			if dict, err := httpsfv.UnmarshalDictionary([]string{line}); err == nil {
+				quotas = append(quotas, f.newQuota(sfvMember(dict, "limit"), sfvMember(dict, "remaining"), sfvMember(dict, "reset")))
+			}
+		}
+		return quotas
+	}
+	for _, member := range list {
+		item, ok := member.(httpsfv.Item)
+		if !ok {
+			continue
+		}
+		var p policy
+		name := sfvName(item.Value)
+		if i := slices.IndexFunc(policies, func(p policy) bool { return p.name == name }); i >= 0 {
+			p = policies[i]
+		}
+		if !p.foreign {
+			q := f.newQuota(float64(p.limit), sfvParam(item, "r"), sfvParam(item, "t"))
+			q.Window = p.window
+			quotas = append(quotas, q)
+		}
+	}
+	return quotas
+}
+
+// plain reads a quota that is spelled as three fields.
+func (f fields) plain(limitName, remainingName, resetName string) ledger.Quota {
+	limit, _ := numberRange(f.Header[limitName])
+	remaining, _ := numberRange(f.Header[remainingName])
+	_, reset := numberRange(f.Header[resetName])
+	q := f.newQuota(limit, remaining, reset)
+	if q.Reset == ledger.Unknown {
+		q.Reset = f.untilDate(f.Header[resetName])
+	}
+	return q
+}
+
+func (f fields) newQuota(limit, remaining, reset float64) ledger.Quota {
+	q := ledger.Quota{Limit: int(min(max(limit, 0), maxNumber)), Remaining: int(min(remaining, maxNumber)), Reset: ledger.Unknown}
+	switch {
+	case reset >= minUnixMillis:
+		q.Reset = f.until(time.UnixMilli(int64(min(reset, 1e15))))
+	case reset >= minUnixSeconds:
+		q.Reset = f.until(time.UnixMilli(int64(reset * 1000)))
+	case reset >= 0:
+		q.Reset = seconds(reset)
+	}
+	return q
+}
+
+// retryAfter returns the longest wait in Retry-After, or Unknown.
+func (f fields) retryAfter() time.Duration {
+	lines := f.Header["Retry-After"]
+	wait := f.untilDate(lines)
+	if _, longest := numberRange(lines); longest >= 0 {
+		wait = max(wait, seconds(longest))
+	}
+	return wait
+}
+
+// untilDate returns the time until the latest date among lines, or Unknown.
+func (f fields) untilDate(lines []string) time.Duration {
+	wait := time.Duration(ledger.Unknown)
+	for _, line := range lines {
+		if date, err := http.ParseTime(strings.TrimSpace(line)); err == nil {
+			wait = max(wait, f.until(date))
+		}
+	}
+	return wait
+}
+
+// until measures a time on the server's clock, which may differ from ours.
+func (f fields) until(t time.Time) time.Duration {
+	date, err := http.ParseTime(f.Get("Date"))
+	if err != nil {
+		date = f.now
+	}
+	return seconds(max(t.Sub(date).Seconds(), 0))
+}
+
+// cached reports a response from a cache, whose quota is out of date.
+func (f fields) cached() bool {
+	_, age := numberRange(f.Header["Age"])
+	return age > 0 || len(f.Header["X-From-Cache"]) > 0
+}
+
+// numberRange returns the least and the greatest of the plain, unsigned numbers
+// in a field, or Unknown for both if it has none.
+func numberRange(lines []string) (least, greatest float64) {
+	least, greatest = ledger.Unknown, ledger.Unknown
+	for _, line := range lines {
+		for text := range strings.SplitSeq(line, ",") {
+			text = strings.TrimSpace(text)
+			if strings.ContainsFunc(text, func(r rune) bool { return (r < '0' || r > '9') && r != '.' }) {
+				continue
+			}
+			if n, err := strconv.ParseFloat(text, 64); err == nil {
+				greatest = max(greatest, n)
+				if least == ledger.Unknown || n < least {
+					least = n
+				}
+			}
+		}
+	}
+	return least, greatest
+}
+
+func seconds(n float64) time.Duration {
+	return time.Duration(min(n, maxNumber) * float64(time.Second))
+}

@@ -1,0 +1,52 @@
+package unifapi
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"strings"
+	"unicode"
+)
+
+// keyID names a key at an origin without giving the key away.
+type keyID [sha256.Size]byte
+
+// credential is a key, ready to be sent.
+type credential struct {
+	// header is a func so that no fmt verb or reflection can print the key.
+	header func() string
+	id     keyID
+	// label tells keys apart in logs and metrics.
+	label string
+}
+
+var errNoKey = errors.New("no API key: pass one to NewClient, or set the request's Authorization header")
+
+// clientCredential makes a credential of a key as people paste it.
+func clientCredential(o *origin, pasted string) (credential, error) {
+	key := bareKey(pasted)
+	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return credential{}, errors.New("the API key has a space, a line break or a character outside ASCII in it")
+	}
+	return newCredential(o, "Bearer "+key)
+}
+
+// newCredential makes a credential of an Authorization header.
+func newCredential(o *origin, header string) (credential, error) {
+	key := bareKey(header)
+	if key == "" {
+		return credential{}, errNoKey
+	}
+	header = strings.TrimSpace(header)
+	id := sha256.Sum256([]byte(o.String() + " " + key))
+	return credential{header: func() string { return header }, id: id, label: hex.EncodeToString(id[:4])}, nil
+}
+
+// bareKey strips the space, byte order mark and Bearer scheme around a key.
+func bareKey(s string) string {
+	s = strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' })
+	if scheme, key, _ := strings.Cut(s, " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(key)
+	}
+	return s
+}

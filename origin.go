@@ -1,0 +1,94 @@
+package unifapi
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+// origin is where the API lives: the only place that the key is sent to.
+type origin struct {
+	base url.URL // with no trailing slash
+	host string  // in lower case
+	port string  // never empty
+}
+
+var defaultOrigin = newOrigin(url.URL{Scheme: "https", Host: "api.unifapi.com"})
+
+func newOrigin(base url.URL) origin {
+	return origin{base: base, host: strings.ToLower(base.Hostname()), port: portOf(&base)}
+}
+
+// parseOrigin never quotes raw in an error, since it may hold a secret.
+func parseOrigin(raw string) (origin, error) {
+	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(raw), "/"))
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
+		return origin{}, errors.New("the base URL is not an absolute http or https URL, such as https://api.unifapi.com")
+	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
+		return origin{}, errors.New("the base URL has a user, a query or a fragment")
+	}
+	return newOrigin(*u), nil
+}
+
+func portOf(u *url.URL) string {
+	switch port := u.Port(); {
+	case port != "":
+		return port
+	case u.Scheme == "https":
+		return "443"
+	default:
+		return "80"
+	}
+}
+
+func (o *origin) String() string {
+	return o.base.Scheme + "://" + o.host + ":" + o.port
+}
+
+func (o *origin) contains(u *url.URL) bool {
+	return u.Scheme == o.base.Scheme && strings.EqualFold(u.Hostname(), o.host) && portOf(u) == o.port
+}
+
+func hostless(u *url.URL) bool {
+	return u.Scheme == "" && u.Host == ""
+}
+
+// resolve returns a shallow copy of req, which has no host, aimed at the origin.
+func (o *origin) resolve(req *http.Request) *http.Request {
+	u := *req.URL
+	u.Scheme, u.Host = o.base.Scheme, o.base.Host
+	if !strings.HasPrefix(u.Path, "/") {
+		u.Path, u.RawPath = "/"+u.Path, "/"+u.EscapedPath()
+	}
+	if o.base.Path != "" {
+		u.Path, u.RawPath = o.base.Path+u.Path, o.base.EscapedPath()+u.EscapedPath()
+	}
+	resolved := *req
+	resolved.URL, resolved.Host = &u, ""
+
+	// The client worked a redirect out from a URL that lacked the base's path.
+	if from := req.Response; from != nil && from.Request != nil {
+		if location, err := from.Location(); err == nil {
+			resolved.URL = location
+		}
+	}
+	return &resolved
+}
+
+// ownAuthorization returns the Authorization header that the caller gave req.
+// After a request with no host, net/http takes a redirect to the origin for a
+// change of host and drops the header, so it is looked for on earlier hops too.
+func (o *origin) ownAuthorization(req *http.Request) (value string, ok bool) {
+	for req != nil {
+		if values := req.Header["Authorization"]; len(values) > 0 && o.contains(req.URL) {
+			return values[0], true
+		}
+		if req.Response == nil {
+			break
+		}
+		req = req.Response.Request
+	}
+	return "", false
+}

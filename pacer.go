@@ -1,0 +1,195 @@
+package unifapi
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+const (
+	// minTimeLeft is the least time that a call must have left after waiting for
+	// a new round. With less it would likely be billed and then cut off.
+	minTimeLeft = time.Second
+	// leaveEarly is how long before its deadline a call leaves the queue. At the
+	// deadline itself, http.Client replaces any error with an untyped one.
+	leaveEarly = 25 * time.Millisecond
+	// minTaperGap is the shortest gap of a taper that is worth a timer, which
+	// would overshoot anything shorter many times over.
+	minTaperGap = time.Millisecond
+)
+
+// pacer is the queue for one key. It has no goroutine: the waiter at the head
+// sleeps until the ledger's next turn, takes a slot, and wakes the next one.
+type pacer struct {
+	users atomic.Int32 // calls that hold this pacer
+
+	mu       sync.Mutex
+	ledger   ledger.Ledger
+	spacing  *rate.Limiter // nil until a gap is needed
+	queue    queue
+	inFlight int
+	spaced   time.Time // the head waits for spacing until then
+	closed   time.Time // when the key was last seen waiting for a new round
+}
+
+// admit blocks until c may be sent, and returns a ticket for settle.
+func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err error) {
+	ctx := c.req.Context()
+	if err := contextError(ctx); err != nil {
+		return time.Time{}, 0, err
+	}
+
+	p.mu.Lock()
+	now := time.Now()
+	if c.place == 0 {
+		c.place = p.queue.nextPlace()
+	}
+	if p.queue.len() == 0 {
+		if ticket, ok := p.take(c, now); ok {
+			p.mu.Unlock()
+			return ticket, 0, nil
+		}
+	}
+	w := &waiter{place: c.place, since: now, wake: make(chan struct{}, 1)}
+	w.deadline, _ = ctx.Deadline()
+	p.queue.push(w)
+	p.mu.Unlock()
+
+	defer p.leave(w)
+	ticket, err = p.wait(c, w)
+	return ticket, time.Since(now), err
+}
+
+// wait sleeps in the queue until w has a slot or must give up.
+func (p *pacer) wait(c *call, w *waiter) (time.Time, error) {
+	ctx := c.req.Context()
+	var timer *time.Timer
+	var alarm <-chan time.Time
+	for first := true; ; first = false {
+		if err := contextError(ctx); err != nil {
+			return time.Time{}, err
+		}
+		s := p.step(c, w)
+		if s.err != nil || !s.ticket.IsZero() {
+			return s.ticket, s.err
+		}
+		if first {
+			c.emit(Event{Kind: EventWait, Wait: s.atLeast})
+		}
+		switch {
+		case s.alarm.IsZero():
+		case timer == nil:
+			timer = time.NewTimer(time.Until(s.alarm))
+			alarm = timer.C
+		default:
+			timer.Reset(time.Until(s.alarm))
+		}
+		select {
+		case <-ctx.Done():
+		case <-w.wake:
+		case <-alarm:
+		}
+	}
+}
+
+// step is what a waiter does next: send, fail, or sleep.
+type step struct {
+	ticket  time.Time
+	err     error
+	alarm   time.Time     // zero to sleep until woken
+	atLeast time.Duration // the part of the wait that is certain
+}
+
+func (p *pacer) step(c *call, w *waiter) step {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if w.err != nil {
+		return step{err: w.err}
+	}
+	head := p.queue.head() == w
+	if head {
+		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) {
+			return step{err: newDeadlineError(now, now)}
+		}
+		if ticket, ok := p.take(c, now); ok {
+			p.queue.remove(w)
+			return step{ticket: ticket}
+		}
+	}
+
+	turn := p.ledger.Next(now)
+	notBefore := latest(now, turn.Opens, p.spaced)
+	cutoff := notBefore.Add(leaveEarly + 1)
+	if turn.Opens.After(now) {
+		p.closed, cutoff = now, notBefore.Add(minTimeLeft)
+	}
+	p.queue.failBefore(cutoff, func() error { return newDeadlineError(now, notBefore) })
+
+	s := step{err: w.err, atLeast: notBefore.Sub(now)}
+	if !w.deadline.IsZero() {
+		s.alarm = w.deadline.Add(-leaveEarly)
+	}
+	if ask := latest(turn.Ask, p.spaced); head && (s.alarm.IsZero() || ask.Before(s.alarm)) {
+		s.alarm = ask
+	}
+	return s
+}
+
+// take claims a slot for c, if the ledger and the spacing allow one now.
+func (p *pacer) take(c *call, now time.Time) (ticket time.Time, ok bool) {
+	p.spaced = time.Time{}
+	if !p.ledger.Next(now).Ask.IsZero() {
+		return time.Time{}, false
+	}
+	gap := p.ledger.Gap(c.taper)
+	if gap < minTaperGap {
+		gap = 0
+	}
+	if gap = max(gap, c.minGap); gap > 0 {
+		if p.spacing == nil {
+			p.spacing = rate.NewLimiter(rate.Every(gap), 1)
+		}
+		p.spacing.SetLimitAt(now, rate.Every(gap))
+		if !p.spacing.AllowN(now, 1) {
+			p.spaced = now.Add(time.Duration((1-p.spacing.TokensAt(now))*float64(gap)) + 1)
+			return time.Time{}, false
+		}
+	}
+	p.inFlight++
+	return p.ledger.Take(now)
+}
+
+// leave takes w out of the queue, if it is still there.
+func (p *pacer) leave(w *waiter) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue.remove(w)
+}
+
+// settle reports how an admitted call ended.
+func (p *pacer) settle(c *call, ticket time.Time, a ledger.Answer) {
+	a.MaxHold = c.maxWait
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.inFlight--
+	p.ledger.Settle(time.Now(), ticket, a)
+	p.queue.wakeHead()
+}
+
+func newDeadlineError(now, retryAt time.Time) error {
+	return &DeadlineError{RetryAt: retryAt, wait: retryAt.Sub(now)}
+}
+
+func latest(first time.Time, others ...time.Time) time.Time {
+	for _, t := range others {
+		if t.After(first) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,178 @@
+package unifapi
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+const (
+	minBackoff = time.Second
+	maxBackoff = 30 * time.Second
+)
+
+// call is one request to the API, through all of its attempts.
+type call struct {
+	*config
+	req   *http.Request // with a full URL, and without the client's key
+	key   credential
+	pacer *pacer
+	body  requestBody
+	place uint64 // in the pacer's queue; a retry keeps it
+
+	attempts int
+	billable bool // the API may have served an attempt
+
+	// The result so far: a response or an error.
+	resp   *http.Response
+	err    error
+	answer ledger.Answer
+	// final is set when an attempt could not be made, which ends the call.
+	final bool
+}
+
+func (c *call) do() (*http.Response, error) {
+	c.billable = redirected(c.req)
+	if c.body, c.err = newRequestBody(c.req); c.err == nil {
+		defer func() { closeBody(c.body.first) }()
+		c.try()
+		if _, again := c.retryWait(); again {
+			c.retry()
+		}
+	}
+	if c.err != nil && !c.billable {
+		return nil, notSent(c.err)
+	}
+	return c.resp, c.err
+}
+
+// try waits for a slot and makes one attempt.
+func (c *call) try() {
+	ticket, waited, err := c.pacer.admit(c)
+	if err != nil {
+		c.giveUp(err)
+		return
+	}
+	body, err := c.body.next()
+	if err != nil {
+		c.pacer.settle(c, ticket, ledger.Answer{Outcome: ledger.Unsent})
+		c.giveUp(err)
+		return
+	}
+	c.discardResponse()
+	c.attempts++
+	c.answer = ledger.Answer{Outcome: ledger.Dropped} // stands if a hook or the base panics
+	func() {
+		defer func() { c.pacer.settle(c, ticket, c.answer) }()
+		c.emit(Event{Kind: EventSend, Wait: waited})
+		c.resp, c.answer, c.err = c.send(body) //nolint:bodyclose // discardResponse or the caller does
+	}()
+
+	switch c.answer.Outcome {
+	case ledger.Refused:
+		c.emit(Event{Kind: EventRefusal, StatusCode: c.resp.StatusCode, Wait: c.answer.Wait})
+	case ledger.Unsent:
+	default:
+		c.billable = true
+	}
+}
+
+// giveUp ends the call without another attempt. The last response, if there is
+// one, says more than err does, unless the caller has stopped listening.
+func (c *call) giveUp(err error) {
+	c.final = true
+	if c.resp == nil || c.req.Context().Err() != nil {
+		c.discardResponse()
+		c.err = err
+	}
+}
+
+func (c *call) discardResponse() {
+	if c.resp != nil {
+		closeBody(c.resp.Body)
+		c.resp = nil
+	}
+}
+
+// retryWait reports whether the last attempt is to be repeated, and after how long.
+func (c *call) retryWait() (wait time.Duration, again bool) {
+	if c.final || c.attempts > c.maxRetries || c.body.fresh == nil {
+		return 0, false
+	}
+	switch {
+	case c.answer.Outcome == ledger.Refused:
+		wait = c.answer.Wait
+	case !c.retryServerErrors || !c.failedPassingly():
+		return 0, false
+	case c.resp != nil && c.answer.Wait != ledger.Unknown:
+		wait = c.answer.Wait
+	default:
+		half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, c.attempts-1, nil) / 2
+		wait = half + rand.N(half)
+	}
+	ctx := c.req.Context()
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline)-minTimeLeft < wait {
+		return 0, false
+	}
+	return wait, wait <= c.maxWait && ctx.Err() == nil
+}
+
+// failedPassingly reports a failure that the vendor says is worth repeating, or
+// a connection that never opened.
+func (c *call) failedPassingly() bool {
+	if c.resp != nil {
+		return c.resp.StatusCode == http.StatusInternalServerError || c.resp.StatusCode == http.StatusServiceUnavailable
+	}
+	return c.answer.Outcome == ledger.Unsent && !errors.Is(c.err, ErrNotSent)
+}
+
+// retry runs the remaining attempts on go-retryablehttp's loop.
+//
+// The loop sees only placeholders. Given the real request it would buffer and
+// rewind the body and follow redirects, and given the real response it would
+// drain it before we know whether the retry can be sent.
+func (c *call) retry() {
+	var wait time.Duration
+	loop := retryablehttp.Client{
+		HTTPClient:   &http.Client{Transport: placeholderTransport{}},
+		RetryMax:     c.maxRetries,
+		ErrorHandler: retryablehttp.PassthroughErrorHandler,
+		CheckRetry: func(context.Context, *http.Response, error) (again bool, _ error) {
+			wait, again = c.retryWait()
+			return again, nil
+		},
+		Backoff: func(_, _ time.Duration, _ int, _ *http.Response) time.Duration {
+			event := Event{Kind: EventRetry, Wait: wait, Err: c.err}
+			if c.resp != nil {
+				event.StatusCode = c.resp.StatusCode
+				detach(c.resp)
+			}
+			c.emit(event)
+			if c.answer.Outcome == ledger.Refused {
+				return 0 // the whole key is paused, so the wait is in the queue
+			}
+			return wait
+		},
+		PrepareRetry: func(*http.Request) error {
+			c.try()
+			return nil
+		},
+	}
+	placeholder := (&http.Request{URL: new(url.URL), Header: http.Header{}}).WithContext(c.req.Context())
+	if _, err := loop.Do(&retryablehttp.Request{Request: placeholder}); err != nil { //nolint:bodyclose // a placeholder
+		c.giveUp(contextError(c.req.Context()))
+	}
+}
+
+type placeholderTransport struct{}
+
+func (placeholderTransport) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+}

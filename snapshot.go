@@ -1,0 +1,50 @@
+package unifapi
+
+import (
+	"time"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+// Snapshot is the state of one key at one moment.
+type Snapshot struct {
+	// Limit is the number of calls per round, or 0 until a response has shown it.
+	Limit int
+	// Remaining is how many more calls can be sent before the next silence.
+	Remaining int
+	// Reset is when the quota returns if nothing more is sent. It is zero if
+	// nothing is spent or nothing is known.
+	Reset time.Time
+	// Queued and InFlight count this process's calls that wait to be sent, and
+	// that wait for an answer.
+	Queued, InFlight int
+
+	outlook ledger.Outlook
+}
+
+// Snapshot reports on the key that the transport was made with. It sends nothing.
+func (t *Transport) Snapshot() Snapshot {
+	if t.pacers == nil {
+		return Snapshot{}
+	}
+	p := t.pacers.find(t.key.id)
+	if p == nil {
+		return Snapshot{}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	o := p.ledger.Outlook(now)
+	s := Snapshot{Limit: o.Limit, Remaining: o.Room, Queued: p.queue.len(), InFlight: p.inFlight, outlook: o}
+	if o.Return > 0 {
+		s.Reset = now.Add(o.Return)
+	}
+	return s
+}
+
+// Estimate tells how long it will take to send the queued calls and n more, at
+// the recent pace and with the silences between rounds. Until Limit is known,
+// it knows of no silences.
+func (s Snapshot) Estimate(n int) time.Duration {
+	return s.outlook.Time(s.Queued + min(max(n, 0), maxNumber))
+}

@@ -1,0 +1,110 @@
+package unifapi
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+)
+
+// Transport is the [http.RoundTripper] behind [NewClient]. It adds the key to
+// requests for the API's origin, paces them and retries a 429. Requests for
+// any other origin pass through, with no key and no pacing.
+//
+// A request with its own Authorization header keeps it, and is paced under
+// that key. A Transport is safe for concurrent use.
+type Transport struct {
+	config
+	configErr error
+	key       credential
+	keyErr    error
+	owner     *http.Client // set by NewClient
+}
+
+// NewTransport returns the transport of [NewClient], for people who build
+// their own [http.Client]. Such a client's cookie jar sees only full URLs.
+func NewTransport(apiKey string, opts ...Option) *Transport {
+	t := new(Transport)
+	t.config, t.configErr = newConfig(opts)
+	t.key, t.keyErr = clientCredential(&t.origin, apiKey)
+	return t
+}
+
+// RoundTrip implements [http.RoundTripper]. It blocks until the quota allows
+// the call. When a 429 cannot be retried, it is returned, readable, with a nil
+// error.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	switch {
+	case t.pacers == nil:
+		return reject(req, errors.New("the Transport was not made by NewTransport"))
+	case t.configErr != nil:
+		return reject(req, t.configErr)
+	case req.URL == nil:
+		return reject(req, errors.New("the request has no URL"))
+	case !hostless(req.URL):
+		return t.route(req)
+	case t.owner != nil && t.owner.Jar != nil:
+		return t.routeWithJar(t.origin.resolve(req), t.owner.Jar)
+	default:
+		return t.route(t.origin.resolve(req))
+	}
+}
+
+// CloseIdleConnections closes the idle connections of the base transport.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.baseTransport().(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+// route sends a request that has a full URL.
+func (t *Transport) route(req *http.Request) (*http.Response, error) {
+	if !t.origin.contains(req.URL) {
+		return t.baseTransport().RoundTrip(req)
+	}
+	key, err := t.key, t.keyErr
+	if header, ok := t.origin.ownAuthorization(req); ok {
+		key, err = newCredential(&t.origin, header)
+	}
+	if err != nil {
+		return reject(req, err)
+	}
+	p := t.pacers.acquire(key.id)
+	defer p.release()
+	c := call{config: &t.config, req: req, key: key, pacer: p}
+	return c.do()
+}
+
+// routeWithJar does the work of the client's cookie jar, which the client
+// skips for a URL with no host.
+func (t *Transport) routeWithJar(req *http.Request, jar http.CookieJar) (*http.Response, error) {
+	req.Header = cloneHeader(req.Header)
+	for _, cookie := range jar.Cookies(req.URL) {
+		req.AddCookie(cookie)
+	}
+	resp, err := t.route(req)
+	if err == nil {
+		jar.SetCookies(req.URL, resp.Cookies())
+	}
+	return resp, err
+}
+
+// reject fails a request before any attempt.
+func reject(req *http.Request, err error) (*http.Response, error) {
+	closeBody(req.Body)
+	if redirected(req) {
+		return nil, err
+	}
+	return nil, notSent(err)
+}
+
+// redirected reports whether req follows an earlier hop, which was served.
+func redirected(req *http.Request) bool { return req.Response != nil }
+
+// cloneHeader returns a copy of h, never nil, in which values may be replaced.
+func cloneHeader(h http.Header) http.Header {
+	clone := make(http.Header, len(h)+1)
+	for name, values := range h {
+		clone[name] = slices.Clip(values)
+	}
+	return clone
+}
