@@ -1,0 +1,27 @@
+package unifapi_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/unifapi/unifapi"
+)
+
+func TestHook(t *testing.T) {
+	bubble(t, "sees each step, and may take a snapshot", func(t *testing.T) {
+		var got []string
+		var client *http.Client
+		client = newScript(refusal("30"), reply{}).client(unifapi.WithHook(func(e unifapi.Event) {
+			got = append(got, fmt.Sprint(e.Kind, " ", e.Path, " ", e.Attempt, e.StatusCode, e.Wait.Truncate(sec), snapshot(client).Queued))
+		}))
+		get(t.Context(), client, "/a%0Ab?private=1").want(t, 200)
+		want := []string{
+			"send /a%0Ab 1 0 0s 0", "refusal /a%0Ab 1 429 30s 0", "retry /a%0Ab 1 429 30s 0", "wait /a%0Ab 1 0 30s 1", "send /a%0Ab 2 0 30s 0",
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}

@@ -1,0 +1,63 @@
+package unifapi_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+var vendorRules = []unifapitest.Rule{unifapitest.Anchored, unifapitest.Strict}
+
+// goodput is a scenario, the least share of the limit that the client must get
+// in it, and the most 429s that it may draw.
+type goodput struct {
+	name     string
+	scenario sim.Scenario
+	share    float64
+	refusals int
+}
+
+func (g goodput) check(t *testing.T, rule unifapitest.Rule, newClient func() sim.NewClient) {
+	t.Run(fmt.Sprintf("%v/%s", rule, g.name), func(t *testing.T) {
+		t.Parallel()
+		synctest.Test(t, func(t *testing.T) {
+			g.scenario.Rule, g.scenario.Seed = rule, *seed
+			got := g.scenario.Run(newClient())
+			share := got.Share(g.scenario.Limit())
+			t.Logf("share %.1f%%, %d refused, %d lost", 100*share, len(got.Refusals), got.Lost)
+			if share < g.share || len(got.Refusals) > g.refusals || got.Lost > 0 {
+				t.Errorf("want a share of %.0f%%, at most %d refused, and none lost", 100*g.share, g.refusals)
+			}
+		})
+	})
+}
+
+func alone() sim.NewClient { return sim.Unifapi() }
+
+func TestGoodput(t *testing.T) {
+	for _, g := range []goodput{
+		{"1 worker", sim.Scenario{Workers: 1}, 0.98, 0},
+		{"8 workers", sim.Scenario{Workers: 8}, 0.98, 0},
+		{"64 workers", sim.Scenario{}, 0.98, 0},
+		{"256 workers", sim.Scenario{Workers: 256}, 0.98, 0},
+		{"1000 workers", sim.Scenario{Workers: 1000}, 0.98, 0},
+		{"30 spent", sim.Scenario{Spent: 30}, 0.98, 0},
+		{"59 spent", sim.Scenario{Spent: 59}, 0.98, 0},
+		{"quota 10", sim.Scenario{Quota: 10}, 0.98, 0},
+		{"quota 600", sim.Scenario{Quota: 600}, 0.98, 0},
+		{"arrivals every 0.5 s", sim.Scenario{Arrivals: time.Second / 2}, 0.98, 0},
+		{"arrivals every 3 s", sim.Scenario{Arrivals: 3 * time.Second}, 0.98, 0},
+		{"slow answers", sim.Scenario{Median: 1500 * time.Millisecond, Sigma: 1}, 0.94, 0},
+	} {
+		for _, rule := range vendorRules {
+			g.check(t, rule, alone)
+		}
+	}
+	goodput{"64 workers", sim.Scenario{}, 0.95, 0}.check(t, unifapitest.Fixed, alone)
+	goodput{"64 workers", sim.Scenario{}, 0.95, 9}.check(t, unifapitest.Sliding, alone)
+	goodput{"64 workers", sim.Scenario{}, 0.95, 9}.check(t, unifapitest.Bucket, alone)
+}

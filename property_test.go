@@ -1,0 +1,153 @@
+package unifapi_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"path"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+// fate is what happens to a call after the pacer has let it go.
+type fate int
+
+const (
+	answered      fate = iota
+	answerDropped      // counted, and then the connection drops
+	answerBare         // counted, and then a gateway strips the quota
+	neverCounted       // lost on the way
+	neverOpened
+)
+
+// plan is one call of a random history.
+type plan struct {
+	Gap      time.Duration // since the call before
+	Transit  time.Duration // until it reaches the limiter
+	Latency  time.Duration // from there until its answer
+	Patience time.Duration // until the caller cancels; 0 for never
+	Fate     fate
+}
+
+// durations draws from 0 to one of the bounds, in milliseconds.
+func durations(bounds ...time.Duration) *rapid.Generator[time.Duration] {
+	return rapid.Custom(func(t *rapid.T) time.Duration {
+		bound := rapid.SampledFrom(bounds).Draw(t, "bound")
+		d := time.Duration(rapid.Int64Range(0, int64(bound/ms)).Draw(t, "ms")) * ms
+		if rapid.Bool().Draw(t, "near the bound") {
+			return bound - d
+		}
+		return d
+	})
+}
+
+var plans = rapid.Custom(func(t *rapid.T) plan {
+	return plan{
+		Gap:      durations(0, 0, 0, sec, 10*sec, 61*sec, 66*sec, 200*sec).Draw(t, "gap"),
+		Transit:  durations(40*ms, 40*ms, 4999*ms).Draw(t, "transit"),
+		Latency:  durations(300*ms, 300*ms, 5*sec, 61*sec, 160*sec).Draw(t, "latency"),
+		Patience: durations(0, 0, 0, 0, sec, 100*sec).Draw(t, "patience"),
+		Fate:     rapid.SampledFrom([]fate{answered, answered, answered, answered, answered, answerDropped, answerBare, neverCounted, neverOpened}).Draw(t, "fate"),
+	}
+})
+
+// A lone process may be refused if the vendor lowers the quota, if a request
+// takes over 5 s to reach the limiter, or if the budget runs out before the
+// first usable answer. The histories here leave out the first two, and excuse
+// the third.
+func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		config := unifapitest.Config{
+			Rule:    rapid.SampledFrom(vendorRules).Draw(t, "rule"),
+			Quota:   rapid.SampledFrom([]int{1, 2, 3, 5, 10, 60}).Draw(t, "quota"),
+			Handler: okHandler,
+		}
+		history := rapid.SliceOfN(plans, 20, 150).Draw(t, "history")
+		raiseAt := durations(time.Hour).Draw(t, "raise at")
+		raiseBy := rapid.IntRange(0, 10).Draw(t, "raise by")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			server := unifapitest.NewMemoryServer(config)
+			defer time.AfterFunc(raiseAt, func() { server.SetQuota(config.Quota + raiseBy) }).Stop()
+			w := &world{server: server, history: history, quota: config.Quota}
+			client := server.Client(unifapi.WithTransport(w))
+
+			var calls sync.WaitGroup
+			for i, p := range history {
+				time.Sleep(p.Gap)
+				calls.Go(func() {
+					// Each call ahead can cost a round, and no more.
+					ctx, cancel := context.WithTimeout(context.Background(), time.Duration(i+2)*130*sec+160*sec)
+					defer cancel()
+					if p.Patience > 0 {
+						defer time.AfterFunc(p.Patience, cancel).Stop()
+					}
+					got := get(ctx, client, "/"+strconv.Itoa(i))
+					if errors.Is(got.err, context.DeadlineExceeded) && !w.excused.Load() {
+						t.Errorf("call %d stalled: %v", i, got.err)
+					}
+				})
+			}
+			calls.Wait()
+			w.travelling.Wait()
+			if refused := server.Counts().Refused; refused > 0 && !w.excused.Load() {
+				t.Errorf("%d calls were refused", refused)
+			}
+		})
+	})
+}
+
+// world carries each call to the server as its plan says. A call goes on
+// travelling after its caller has given up.
+type world struct {
+	server     *unifapitest.Server
+	history    []plan
+	quota      int
+	travelling sync.WaitGroup
+
+	blindSends        atomic.Int32
+	informed, excused atomic.Bool
+}
+
+func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
+	i, _ := strconv.Atoi(path.Base(req.URL.Path))
+	p := w.history[i]
+	if p.Fate == neverOpened {
+		return nil, dialFailure.err
+	}
+	if !w.informed.Load() && int(w.blindSends.Add(1)) > w.quota {
+		w.excused.Store(true)
+	}
+	answers := make(chan *http.Response, 1)
+	w.travelling.Go(func() {
+		defer close(answers)
+		time.Sleep(p.Transit)
+		if p.Fate != neverCounted {
+			resp, _ := w.server.Transport().RoundTrip(req.WithContext(context.Background()))
+			time.Sleep(p.Latency)
+			answers <- resp
+		}
+	})
+	select {
+	case <-req.Context().Done():
+		return nil, req.Context().Err()
+	case resp := <-answers:
+		switch p.Fate {
+		case answered:
+			w.informed.Store(true)
+			return resp, nil
+		case answerBare:
+			return &http.Response{StatusCode: http.StatusBadGateway}, nil
+		default:
+			return nil, io.ErrUnexpectedEOF
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package unifapi_test
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+func TestSnapshot(t *testing.T) {
+	bubble(t, "follows a round", func(t *testing.T) {
+		client := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 900 * ms, Handler: okHandler}).Client()
+		if got := snapshot(client); got != (unifapi.Snapshot{}) || got.Estimate(100) != 0 {
+			t.Errorf("before any call: %+v", got)
+		}
+		wait := start(t, client, 70)
+		time.Sleep(1600 * ms)
+		got := snapshot(client)
+		if got.Limit != 60 || got.Remaining != 0 || got.Queued != 10 || got.InFlight != 59 || time.Until(got.Reset).Round(sec) != 60*sec {
+			t.Errorf("at the end of a round: %+v", got)
+		}
+		if huge := got.Estimate(math.MaxInt); huge < 24*time.Hour {
+			t.Errorf("an endless job takes %v", huge)
+		}
+		wait()
+		time.Sleep(time.Hour)
+		if got := snapshot(client); got.Remaining != 60 || !got.Reset.IsZero() {
+			t.Errorf("after a silence: %+v", got)
+		}
+	})
+}
+
+func TestEstimate(t *testing.T) {
+	for _, workers := range []int{1, 8, 64, 1000} {
+		bubble(t, fmt.Sprint(workers, " workers"), func(t *testing.T) {
+			began := time.Now()
+			ends := map[time.Duration]time.Duration{} // the predicted end, by when it was predicted
+			var client *http.Client
+			sends := make(chan struct{}, 1000)
+			done := make(chan sim.Result)
+			go func() {
+				done <- sim.Scenario{Workers: workers, Seed: *seed}.Run(func(network http.RoundTripper) *http.Client {
+					client = sim.Unifapi(unifapi.WithHook(func(e unifapi.Event) {
+						if e.Kind == unifapi.EventSend {
+							sends <- struct{}{}
+						}
+					}))(network)
+					return client
+				})
+			}()
+			sends <- <-sends // the client exists now
+			for range 120 {
+				time.Sleep(7 * sec)
+				s := snapshot(client)
+				ends[time.Since(began)] = time.Since(began) + s.Estimate(1000-len(sends)-s.Queued)
+			}
+			end := (<-done).Elapsed
+			for at, predicted := range ends {
+				if (predicted - end).Abs() > (end-at)/10 {
+					t.Errorf("at %v it predicted an end at %v, which came at %v", at, predicted, end)
+				}
+			}
+		})
+	}
+}

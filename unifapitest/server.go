@@ -1,0 +1,223 @@
+// Package unifapitest is a stand-in for UnifAPI, for tests and examples.
+//
+// It counts calls per key as the vendor documents, sends the five RateLimit
+// headers, and answers 401 and 429 in the vendor's envelope. Calls that pass go
+// to your own handler, or to a few sample operations with made-up data.
+//
+// [NewServer] listens on loopback. [NewMemoryServer] uses no socket, so that
+// under testing/synctest a window passes in no time.
+package unifapitest
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/limiter"
+	"github.com/unifapi/unifapi/internal/sleep"
+)
+
+// Key is the API key of [Server.Client].
+const Key = "unifapitest-key-0123456789"
+
+// Rule is a way of counting calls.
+type Rule int
+
+const (
+	// Anchored resets the count once more than a window has passed since the last
+	// call that was served. This is what the vendor documents.
+	Anchored = Rule(limiter.Anchored)
+	// Strict is Anchored, except that a refused call also restarts the window.
+	Strict = Rule(limiter.Strict)
+	// Fixed resets the count one window after the call that began it.
+	Fixed = Rule(limiter.Fixed)
+	// Sliding counts the calls served within the last window.
+	Sliding = Rule(limiter.Sliding)
+	// Bucket holds a quota of tokens, and regains them evenly over a window.
+	Bucket = Rule(limiter.Bucket)
+)
+
+// String returns the rule's name in lower case.
+func (r Rule) String() string { return limiter.Rule(r).String() }
+
+// Config describes a server. The zero value is UnifAPI as documented.
+type Config struct {
+	Rule Rule
+	// Quota is the number of calls per window and key. The default is 60.
+	Quota int
+	// Window must be whole seconds, as the headers are. The default is a minute.
+	Window time.Duration
+	// Latency is how long a call takes after the limiter has let it in.
+	Latency time.Duration
+	// Keys are the keys that are accepted. By default any key is.
+	Keys []string
+	// Handler serves the calls that are let in. The default serves the sample
+	// operations that [Server] lists.
+	Handler http.Handler
+}
+
+// Counts tells how many calls a server has seen.
+type Counts struct {
+	Served       int // let in, whatever the handler then answered
+	Refused      int // answered 429
+	Unauthorized int // answered 401
+}
+
+// Server is a stand-in UnifAPI. It is safe for concurrent use.
+//
+// Without a Handler it serves these operations, and 404 for any other:
+//
+//	GET /x/users/by/username/{username}   404 if the name starts with "missing"
+type Server struct {
+	// URL is the base URL, with no trailing slash.
+	URL string
+
+	config   Config
+	loopback *httptest.Server // nil in memory
+
+	mu       sync.Mutex
+	limiters map[string]*limiter.Limiter
+	counts   Counts
+}
+
+// NewServer starts a server on loopback. Close it when done. It panics on a
+// Config that makes no sense.
+func NewServer(config Config) *Server {
+	s := NewMemoryServer(config)
+	s.loopback = httptest.NewServer(s)
+	s.URL = s.loopback.URL
+	return s
+}
+
+// NewMemoryServer returns a server that is reached only through its Client or
+// Transport. It runs each call on the caller's goroutine, so a handler that
+// blocks should watch its request's context. It needs no Close, and panics on
+// a Config that makes no sense.
+func NewMemoryServer(config Config) *Server {
+	config.Quota = cmp.Or(config.Quota, 60)
+	config.Window = cmp.Or(config.Window, time.Minute)
+	mustBePositive(config.Quota)
+	if config.Window < 0 || config.Window%time.Second != 0 {
+		panic(fmt.Sprintf("unifapitest: a window of %v is not a positive number of whole seconds", config.Window))
+	}
+	if config.Rule < Anchored || config.Rule > Bucket {
+		panic(fmt.Sprintf("unifapitest: there is no rule %d", int(config.Rule)))
+	}
+	s := &Server{URL: "http://unifapi.test", config: config, limiters: map[string]*limiter.Limiter{}}
+	if config.Handler == nil {
+		s.config.Handler = s.samples()
+	}
+	return s
+}
+
+func mustBePositive(quota int) {
+	if quota < 1 {
+		panic(fmt.Sprintf("unifapitest: a quota of %d is not positive", quota))
+	}
+}
+
+// Client returns a unifapi client for this server, with [Key] and a private
+// pacer. Two such clients are like two processes that share a key.
+func (s *Server) Client(opts ...unifapi.Option) *http.Client {
+	return unifapi.NewClient(Key, append([]unifapi.Option{
+		unifapi.WithBaseURL(s.URL), unifapi.WithTransport(s.Transport()), unifapi.WithPrivatePacer(),
+	}, opts...)...)
+}
+
+// Transport returns a plain RoundTripper to the server, with no key or pacing.
+func (s *Server) Transport() http.RoundTripper {
+	if s.loopback == nil {
+		return memoryTransport{s}
+	}
+	return s.loopback.Client().Transport
+}
+
+// Close stops the server, once the calls in progress have ended.
+func (s *Server) Close() {
+	if s.loopback != nil {
+		s.loopback.Close()
+	}
+}
+
+// Counts returns the calls seen so far, over all keys.
+func (s *Server) Counts() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counts
+}
+
+// SetQuota changes the quota of every key, as the vendor might. Calls already
+// counted stay counted. It panics unless quota is positive.
+func (s *Server) SetQuota(quota int) {
+	mustBePositive(quota)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.config.Quota = quota
+}
+
+// ServeHTTP serves one call, so that s can be put behind a listener of your own.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch s.admit(w.Header(), r) {
+	case http.StatusUnauthorized:
+		writeError(w, http.StatusUnauthorized, "unauthorized", "The API key is missing or not valid.")
+	case http.StatusTooManyRequests:
+		writeError(w, http.StatusTooManyRequests, "rate_limited", "This API key has used its quota.")
+	default:
+		if sleep.For(r.Context(), s.config.Latency) == nil {
+			s.config.Handler.ServeHTTP(w, r)
+		}
+	}
+}
+
+// admit counts a call, writes its headers, and returns 200, 401 or 429.
+func (s *Server) admit(h http.Header, r *http.Request) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	quota, window := s.config.Quota, s.config.Window
+
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") || key == "" || len(s.config.Keys) > 0 && !slices.Contains(s.config.Keys, key) {
+		s.counts.Unauthorized++
+		writeQuota(h, 60, time.Minute, limiter.Verdict{Remaining: 60, Reset: time.Minute})
+		return http.StatusUnauthorized
+	}
+
+	l := s.limiters[key]
+	if l == nil {
+		l = &limiter.Limiter{Rule: limiter.Rule(s.config.Rule), Window: window}
+		s.limiters[key] = l
+	}
+	l.Quota = quota
+	verdict := l.Call(time.Now())
+	writeQuota(h, quota, window, verdict)
+	if !verdict.Allowed {
+		s.counts.Refused++
+		h.Set("Retry-After", wholeSeconds(verdict.Reset))
+		return http.StatusTooManyRequests
+	}
+	s.counts.Served++
+	return http.StatusOK
+}
+
+func writeQuota(h http.Header, quota int, window time.Duration, v limiter.Verdict) {
+	limit, remaining, reset := strconv.Itoa(quota), strconv.Itoa(v.Remaining), wholeSeconds(v.Reset)
+	h.Set("RateLimit-Policy", `"api-key";q=`+limit+";w="+wholeSeconds(window))
+	h.Set("RateLimit", `"api-key";r=`+remaining+";t="+reset)
+	h.Set("RateLimit-Limit", limit)
+	h.Set("RateLimit-Remaining", remaining)
+	h.Set("RateLimit-Reset", reset)
+	h.Set("Access-Control-Allow-Origin", "*")
+	h.Set("Access-Control-Expose-Headers", "RateLimit-Policy, RateLimit, RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset, Retry-After")
+}
+
+// wholeSeconds rounds up.
+func wholeSeconds(d time.Duration) string {
+	return strconv.FormatInt(int64((d+time.Second-1)/time.Second), 10)
+}
