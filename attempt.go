@@ -51,6 +51,9 @@ func (c *call) send(body io.ReadCloser) (*http.Response, ledger.Answer, error) {
 
 	shown := *resp        // a mock may hand the same response to every caller
 	shown.Request = c.req // the one without the key
+	if !isSuccess(resp.StatusCode) {
+		shown.Request = withSentKey(c.req, c.key)
+	}
 	switch {
 	case resp.Body == nil:
 		shown.Body = http.NoBody

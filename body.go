@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"sync"
+
+	"github.com/unifapi/unifapi/internal/halt"
 )
 
 // maxBuffer is the most of a body that is held in memory: a request's, to send
@@ -37,7 +39,7 @@ func newRequestBody(req *http.Request) (requestBody, error) {
 	data, stream, err := buffer(source)
 	switch {
 	case err != nil:
-		if interrupted := contextError(req.Context()); interrupted != nil {
+		if interrupted := halt.ContextError(req.Context()); interrupted != nil {
 			return requestBody{}, interrupted
 		}
 		return requestBody{}, fmt.Errorf("reading the request body: %w", err)

@@ -23,4 +23,9 @@
 // else is sent again unless [WithServerErrorRetries] asks for it, because a
 // failed call can be billed. A failure that cannot have been billed matches
 // [ErrNotSent].
+//
+// # Typed calls
+//
+// [Get] and [Post] decode the API's envelope into a type of yours. [List] and
+// [PostList] follow its pages. Package pool runs them over many inputs.
 package unifapi

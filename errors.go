@@ -65,16 +65,3 @@ func (e attemptTimeoutError) Error() string {
 }
 func (attemptTimeoutError) Unwrap() error { return context.DeadlineExceeded }
 func (attemptTimeoutError) Timeout() bool { return true }
-
-// contextError is ctx's error, which also matches its cause; nil if ctx is live.
-func contextError(ctx context.Context) error {
-	err := ctx.Err()
-	if err == nil {
-		return nil
-	}
-	cause := context.Cause(ctx)
-	if errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
-}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
-	"math"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -16,6 +14,16 @@ import (
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/unifapitest"
 )
+
+type User struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+type Tweet struct {
+	ID   string `json:"id"`
+	Text string `json:"text"`
+}
 
 func ExampleNewClient() {
 	server := unifapitest.NewServer(unifapitest.Config{}) // stands in for the API
@@ -48,29 +56,22 @@ func ExampleWithHook() {
 }
 
 // A service with short deadlines passes a silence on to its own callers.
-func ExampleDeadlineError() {
+func ExampleRetryAfter() {
 	client := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1}).Client()
 
 	profile := func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
 		defer cancel()
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/x/users/by/username/"+url.PathEscape(r.FormValue("name")), nil)
-		if err != nil {
-			http.Error(w, "bad name", http.StatusBadRequest)
-			return
-		}
-		resp, err := client.Do(req)
-		if late, ok := errors.AsType[*unifapi.DeadlineError](err); ok {
-			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(time.Until(late.RetryAt).Seconds()))))
+		resp, err := unifapi.Get[User](ctx, client, "/x/users/by/username/"+url.PathEscape(r.FormValue("name")), nil)
+		if wait, ok := unifapi.RetryAfter(err); ok {
+			w.Header().Set("Retry-After", strconv.Itoa(int(wait.Seconds())+1))
 			http.Error(w, "out of quota", http.StatusServiceUnavailable)
 			return
 		} else if err != nil {
 			http.Error(w, "lookup failed", http.StatusBadGateway)
 			return
 		}
-		defer resp.Body.Close()
-		w.WriteHeader(resp.StatusCode)
-		_, _ = io.Copy(w, resp.Body)
+		fmt.Fprintln(w, resp.Data.ID)
 	}
 
 	for range 2 {
@@ -81,4 +82,76 @@ func ExampleDeadlineError() {
 	// Output:
 	// 200 Retry-After set: false
 	// 503 Retry-After set: true
+}
+
+func ExampleGet() {
+	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+
+	for _, name := range []string{"ada", "missing"} {
+		resp, err := unifapi.Get[User](context.Background(), client, "/x/users/by/username/"+url.PathEscape(name), nil)
+		if e, ok := errors.AsType[*unifapi.Error](err); ok {
+			fmt.Println(name, "gave", e.StatusCode, e.Type)
+			continue
+		} else if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(resp.Data.Name, "cost", resp.Billing.CreditsCharged)
+	}
+	// Output:
+	// ADA cost 1
+	// missing gave 404 not_found
+}
+
+func ExampleList() {
+	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+
+	path := "/x/users/" + url.PathEscape("101") + "/tweets"
+	for tweet, err := range unifapi.List[Tweet](context.Background(), client, path, url.Values{"max_results": {"2"}}) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		if fmt.Println(tweet.Text); tweet.Text == "Post 2" {
+			break // no third page is fetched
+		}
+	}
+	// Output:
+	// Post 0
+	// Post 1
+	// Post 2
+}
+
+// A job that keeps each page's Next can resume after any failure.
+func ExamplePages() {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 20})
+	client := server.Client()
+
+	var next string
+	for range 2 {
+		for page, err := range unifapi.Pages[Tweet](context.Background(), client, "/x/users/101/tweets", nil, next) {
+			next = page.Next
+			fmt.Println(len(page.Items), "posts, last:", page.Last, "failed:", err != nil)
+		}
+		server.SetCredits(100)
+	}
+	// Output:
+	// 10 posts, last: false failed: false
+	// 10 posts, last: false failed: false
+	// 0 posts, last: false failed: true
+	// 5 posts, last: true failed: false
+}
+
+func ExamplePostList() {
+	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+
+	type idea struct{ Keyword string }
+	body := map[string]any{"keywords": []string{"tea"}, "limit": 100}
+	count := 0
+	for _, err := range unifapi.PostList[idea](context.Background(), client, "/seo/keywords/ideas", body) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		count++
+	}
+	fmt.Println(count)
+	// Output: 250
 }

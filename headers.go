@@ -33,7 +33,7 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 			a.Wait = a.Quota.Reset
 		}
 		a.Wait = max(a.Wait, time.Second)
-	case status >= 200 && status < 300:
+	case isSuccess(status):
 		a.Outcome = ledger.Served
 	}
 

@@ -38,8 +38,7 @@ type pacer struct {
 
 // admit blocks until c may be sent, and returns a ticket for settle.
 func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err error) {
-	ctx := c.req.Context()
-	if err := contextError(ctx); err != nil {
+	if err := c.interrupted(); err != nil {
 		return time.Time{}, 0, err
 	}
 
@@ -55,7 +54,7 @@ func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err erro
 		}
 	}
 	w := &waiter{place: c.place, since: now, wake: make(chan struct{}, 1)}
-	w.deadline, _ = ctx.Deadline()
+	w.deadline, _ = c.req.Context().Deadline()
 	p.queue.push(w)
 	p.mu.Unlock()
 
@@ -66,11 +65,10 @@ func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err erro
 
 // wait sleeps in the queue until w has a slot or must give up.
 func (p *pacer) wait(c *call, w *waiter) (time.Time, error) {
-	ctx := c.req.Context()
 	var timer *time.Timer
 	var alarm <-chan time.Time
 	for first := true; ; first = false {
-		if err := contextError(ctx); err != nil {
+		if err := c.interrupted(); err != nil {
 			return time.Time{}, err
 		}
 		s := p.step(c, w)
@@ -89,7 +87,8 @@ func (p *pacer) wait(c *call, w *waiter) (time.Time, error) {
 			timer.Reset(time.Until(s.alarm))
 		}
 		select {
-		case <-ctx.Done():
+		case <-c.req.Context().Done():
+		case <-c.stop.Done():
 		case <-w.wake:
 		case <-alarm:
 		}

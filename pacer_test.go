@@ -31,10 +31,10 @@ func wantDeadlineError(t *testing.T, err error, retryAt time.Time) {
 	}
 }
 
-func wantCounts(t *testing.T, server *unifapitest.Server, served, refused int) {
+func wantServed(t *testing.T, server *unifapitest.Server, served int) {
 	t.Helper()
-	if got := server.Counts(); got.Served != served || got.Refused != refused {
-		t.Errorf("the server saw %+v, want %d served and %d refused", got, served, refused)
+	if got := server.Counts(); got.Served != served || got.Refused > 0 {
+		t.Errorf("the server saw %+v, want %d served and none refused", got, served)
 	}
 }
 
@@ -75,7 +75,7 @@ func TestLearning(t *testing.T) {
 			return server.Transport().RoundTrip(req)
 		})))
 		startInOrder(t, client, 101)()
-		wantCounts(t, server, 100, 0)
+		wantServed(t, server, 100)
 	})
 }
 
@@ -123,7 +123,7 @@ func TestCounting(t *testing.T) {
 		inTurn(t, client, 1)
 		time.Sleep(61*sec - time.Since(began))
 		start(t, client, 60)()
-		wantCounts(t, server, 62, 0)
+		wantServed(t, server, 62)
 	})
 	bubble(t, "a keyless 404 leaves the quota alone", func(t *testing.T) {
 		client := newScript(quota(600, 599), quota(60, 60).as(404)).client()
@@ -142,7 +142,7 @@ func TestQuotaChanges(t *testing.T) {
 		began := time.Now()
 		time.AfterFunc(3*time.Minute, func() { server.SetQuota(60) })
 		start(t, server.Client(), 300)()
-		if wantCounts(t, server, 300, 0); time.Since(began) > 13*time.Minute {
+		if wantServed(t, server, 300); time.Since(began) > 13*time.Minute {
 			t.Errorf("took %v; at the old quota it takes over 30 minutes", time.Since(began))
 		}
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -25,7 +26,8 @@ type call struct {
 	key   credential
 	pacer *pacer
 	body  requestBody
-	place uint64 // in the pacer's queue; a retry keeps it
+	stop  *halt.Signal // of the pool that made the call, if any
+	place uint64       // in the pacer's queue; a retry keeps it
 
 	attempts int
 	billable bool // the API may have served an attempt
@@ -39,7 +41,10 @@ type call struct {
 }
 
 func (c *call) do() (*http.Response, error) {
-	c.billable = redirected(c.req)
+	// A later hop belongs to a call that was sent, which a stop lets finish.
+	if c.billable = redirected(c.req); !c.billable {
+		c.stop = halt.From(c.req.Context())
+	}
 	if c.body, c.err = newRequestBody(c.req); c.err == nil {
 		defer func() { closeBody(c.body.first) }()
 		c.try()
@@ -84,11 +89,20 @@ func (c *call) try() {
 	}
 }
 
+// interrupted says why no more attempts are wanted, or is nil.
+func (c *call) interrupted() error {
+	if err := halt.ContextError(c.req.Context()); err != nil {
+		return err
+	}
+	return c.stop.Err()
+}
+
 // giveUp ends the call without another attempt. The last response, if there is
-// one, says more than err does, unless the caller has stopped listening.
+// one, says more than err does, unless the caller has stopped listening or a
+// stop caught the call unserved.
 func (c *call) giveUp(err error) {
 	c.final = true
-	if c.resp == nil || c.req.Context().Err() != nil {
+	if c.resp == nil || c.req.Context().Err() != nil || c.stop.Err() != nil && !c.billable {
 		c.discardResponse()
 		c.err = err
 	}
@@ -165,9 +179,14 @@ func (c *call) retry() {
 			return nil
 		},
 	}
-	placeholder := (&http.Request{URL: new(url.URL), Header: http.Header{}}).WithContext(c.req.Context())
+	ctx, cancel := context.WithCancel(c.req.Context())
+	defer cancel()
+	if c.stop != nil {
+		defer context.AfterFunc(c.stop.Stop, cancel)()
+	}
+	placeholder := (&http.Request{URL: new(url.URL), Header: http.Header{}}).WithContext(ctx)
 	if _, err := loop.Do(&retryablehttp.Request{Request: placeholder}); err != nil { //nolint:bodyclose // a placeholder
-		c.giveUp(contextError(c.req.Context()))
+		c.giveUp(c.interrupted())
 	}
 }
 

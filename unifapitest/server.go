@@ -56,6 +56,9 @@ type Config struct {
 	Window time.Duration
 	// Latency is how long a call takes after the limiter has let it in.
 	Latency time.Duration
+	// Credits is the balance that the sample operations spend, at one credit a
+	// record, for all keys together. The default is 1,000,000.
+	Credits int
 	// Keys are the keys that are accepted. By default any key is.
 	Keys []string
 	// Handler serves the calls that are let in. The default serves the sample
@@ -68,13 +71,21 @@ type Counts struct {
 	Served       int // let in, whatever the handler then answered
 	Refused      int // answered 429
 	Unauthorized int // answered 401
+	Charged      int // credits, by the sample operations
 }
 
 // Server is a stand-in UnifAPI. It is safe for concurrent use.
 //
 // Without a Handler it serves these operations, and 404 for any other:
 //
-//	GET /x/users/by/username/{username}   404 if the name starts with "missing"
+//	GET  /x/users/by/username/{username}  a profile; 404 if the name starts with "missing"
+//	GET  /x/users/{id}/tweets             25 posts, by max_results (10) and pagination_token
+//	GET  /tiktok/search/videos            95 videos, by limit (20) and cursor
+//	POST /seo/keywords/ideas              250 keywords, by limit (100) and offset
+//	POST /seo/keywords/suggestions        the same, and also by offset_token
+//
+// A page that the balance covers only in part is cut short, and once the
+// balance is 0 they answer 402.
 type Server struct {
 	// URL is the base URL, with no trailing slash.
 	URL string
@@ -103,6 +114,7 @@ func NewServer(config Config) *Server {
 func NewMemoryServer(config Config) *Server {
 	config.Quota = cmp.Or(config.Quota, 60)
 	config.Window = cmp.Or(config.Window, time.Minute)
+	config.Credits = cmp.Or(config.Credits, 1_000_000)
 	mustBePositive(config.Quota)
 	if config.Window < 0 || config.Window%time.Second != 0 {
 		panic(fmt.Sprintf("unifapitest: a window of %v is not a positive number of whole seconds", config.Window))
@@ -160,6 +172,13 @@ func (s *Server) SetQuota(quota int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.config.Quota = quota
+}
+
+// SetCredits sets the balance, as a top-up would.
+func (s *Server) SetCredits(credits int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.config.Credits = credits
 }
 
 // ServeHTTP serves one call, so that s can be put behind a listener of your own.

@@ -82,7 +82,7 @@ func TestWireOnLoopback(t *testing.T) {
 			}
 		}
 	}
-	if got, want := server.Counts(), (unifapitest.Counts{Served: 2, Refused: 1, Unauthorized: 1}); got != want {
+	if got, want := server.Counts(), (unifapitest.Counts{Served: 2, Refused: 1, Unauthorized: 1, Charged: 2}); got != want {
 		t.Errorf("counted %+v, want %+v", got, want)
 	}
 }

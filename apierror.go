@@ -1,0 +1,126 @@
+package unifapi
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+// Error is a response with a status other than 2xx, from the API or from a
+// gateway before it. The vendor can bill such a call.
+type Error struct {
+	StatusCode int
+	// Type is the API's name for the failure, such as "not_found". New types may
+	// appear, and it is empty if the body was not the API's.
+	Type string
+	// Message is the API's, or else the start of a plain body or the status text.
+	Message   string
+	RequestID string
+	// Issues are the details of a validation error, as the API sent them.
+	Issues  []json.RawMessage
+	Billing Billing
+	// Body is the raw response, up to 1 MiB.
+	Body []byte
+
+	retryAt time.Time // zero if the response did not say
+}
+
+// Error is one line with the status, type, message, issues and request id.
+func (e *Error) Error() string {
+	text := strings.TrimSpace(fmt.Sprintf("unifapi: %d %s", e.StatusCode, e.Type)) + ": " + e.Message
+	if len(e.Issues) > 0 {
+		text += fmt.Sprintf(" %.500s", fmt.Sprintf("%s", e.Issues))
+	}
+	if e.RequestID != "" {
+		text += " (request " + e.RequestID + ")"
+	}
+	return strings.Join(strings.Fields(text), " ")
+}
+
+// CheckResponse returns nil for a 2xx response and an [*Error] for any other,
+// as [Get] would. The body stays readable, and the caller still closes it.
+func CheckResponse(resp *http.Response) error {
+	if e := responseError(resp); e != nil {
+		return e
+	}
+	return nil
+}
+
+func responseError(resp *http.Response) *Error {
+	if isSuccess(resp.StatusCode) {
+		return nil
+	}
+	e := &Error{StatusCode: resp.StatusCode}
+	now := time.Now()
+	if wait := readAnswer(resp, now).Wait; wait != ledger.Unknown {
+		e.retryAt = now.Add(wait)
+	}
+	if body := resp.Body; body != nil {
+		head, _ := io.ReadAll(io.LimitReader(body, maxBuffer)) // the status stands without it
+		resp.Body = readCloser{io.MultiReader(bytes.NewReader(head), body), body.Close}
+		e.Body = withoutKey(resp, head)
+	}
+
+	var envelope struct {
+		Error struct {
+			Type      string            `json:"type"`
+			Message   string            `json:"message"`
+			RequestID string            `json:"request_id"`
+			Issues    []json.RawMessage `json:"issues"`
+			Billing   Billing           `json:"billing"`
+		} `json:"error"`
+	}
+	_ = json.Unmarshal(e.Body, &envelope) // whatever fits is worth having
+	api := envelope.Error
+	e.Type, e.Message, e.RequestID, e.Issues, e.Billing = api.Type, api.Message, api.RequestID, api.Issues, api.Billing
+	if text := bytes.TrimSpace(e.Body); e.Message == "" && !bytes.HasPrefix(text, []byte("<")) {
+		e.Message = fmt.Sprintf("%.200s", text)
+	}
+	e.Message = cmp.Or(e.Message, http.StatusText(e.StatusCode))
+	return e
+}
+
+func isSuccess(status int) bool { return status >= 200 && status < 300 }
+
+// RetryAfter tells how long to wait before making a failed call again. It
+// reports true for a 429, for any other [*Error] that came with Retry-After,
+// and for a [*DeadlineError].
+func RetryAfter(err error) (wait time.Duration, ok bool) {
+	var at time.Time
+	if e, ok := errors.AsType[*DeadlineError](err); ok {
+		at = e.RetryAt
+	} else if e, ok := errors.AsType[*Error](err); ok {
+		at = e.retryAt
+	}
+	return max(time.Until(at), 0), !at.IsZero()
+}
+
+// sentKey marks the request of a failed response with the key that it carried,
+// since a server may quote that key in its complaint.
+type sentKey struct{}
+
+func withSentKey(req *http.Request, key credential) *http.Request {
+	return req.WithContext(context.WithValue(req.Context(), sentKey{}, key))
+}
+
+// withoutKey returns a copy of body in which resp's key is hidden. A key of
+// under 8 bytes is no secret, and hiding it would garble the text.
+func withoutKey(resp *http.Response, body []byte) []byte {
+	if resp.Request != nil {
+		if c, ok := resp.Request.Context().Value(sentKey{}).(credential); ok {
+			if key := bareKey(c.header()); len(key) >= 8 {
+				return bytes.ReplaceAll(body, []byte(key), []byte("REDACTED"))
+			}
+		}
+	}
+	return bytes.Clone(body)
+}

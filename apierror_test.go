@@ -1,0 +1,70 @@
+package unifapi_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/unifapi/unifapi"
+)
+
+func TestErrors(t *testing.T) {
+	for _, c := range []struct {
+		reply
+		want string
+	}{
+		{
+			reply{status: 400, body: `{"error":{"type":"new_kind","message":"Bad\nid.","request_id":"r1","issues":[{"path":["id"]}]}}`},
+			`unifapi: 400 new_kind: Bad id. [{"path":["id"]}] (request r1)`,
+		},
+		{reply{status: 502, body: "\n<html>Oops</html>"}, "unifapi: 502: Bad Gateway"},
+		{reply{status: 503, body: "no healthy upstream\n"}, "unifapi: 503: no healthy upstream"},
+		{reply{status: 500, body: `{"error":"boom"}`}, `unifapi: 500: {"error":"boom"}`},
+		{reply{status: 304}, "unifapi: 304: Not Modified"},
+		{reply{status: 401, body: `{"error":{"message":"No key ` + testKey + `."}}`}, "unifapi: 401: No key REDACTED."},
+	} {
+		s := newScript(c.reply)
+		client := s.client()
+		_, typed := unifapi.Get[User](t.Context(), client, "/x", nil)
+		resp, err := client.Get("/x")
+		plain := unifapi.CheckResponse(resp)
+		for _, err := range []error{typed, plain} {
+			if e, ok := errors.AsType[*unifapi.Error](err); !ok || e.StatusCode != c.status || e.Error() != c.want || strings.Contains(string(e.Body), testKey) {
+				t.Errorf("got %q, want %q", err, c.want)
+			}
+		}
+		if got := finish(resp, err); got.body != c.body || s.open.Load() != 0 {
+			t.Errorf("the body then read %q, and %d are open", got.body, s.open.Load())
+		}
+	}
+	resp, err := newScript(reply{status: 204}).client().Get("/x")
+	if finish(resp, err); unifapi.CheckResponse(resp) != nil {
+		t.Error("a 204 is an error")
+	}
+}
+
+func TestRetryAfter(t *testing.T) {
+	bubble(t, "is the same for a 429 and an early refusal", func(t *testing.T) {
+		client := newScript(refusal("30")).client()
+		ctx, cancel := context.WithTimeout(t.Context(), 20*sec)
+		defer cancel()
+		_, refused := unifapi.Get[User](ctx, client, "/x", nil)
+		_, early := unifapi.Get[User](ctx, client, "/x", nil)
+		time.Sleep(10 * sec)
+		for _, err := range []error{refused, fmt.Errorf("wrapped: %w", early)} {
+			if wait, ok := unifapi.RetryAfter(err); !ok || wait.Round(sec) != 20*sec {
+				t.Errorf("%v gave %v, %v", err, wait, ok)
+			}
+		}
+		_, notFound := unifapi.Get[User](t.Context(), newScript(quota(60, 5).as(404)).client(), "/x", nil)
+		for _, err := range []error{nil, io.EOF, notFound} {
+			if wait, ok := unifapi.RetryAfter(err); ok || wait != 0 {
+				t.Errorf("%v gave %v, %v", err, wait, ok)
+			}
+		}
+	})
+}

@@ -1,0 +1,103 @@
+package unifapi_test
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+func TestGetDecodesTheEnvelope(t *testing.T) {
+	s := newScript(reply{body: `{"new":[{}], "data" : {"id":9007199254740993}, "request_id":"r1",
+		"pagination":{"has_more":true,"next_cursor":"c2"},
+		"billing":{"credits_charged":0.5,"records_charged":2,"balance_remaining":980,"truncated_due_to_balance":false}}`})
+	got, err := unifapi.Get[any](t.Context(), s.client(), "/x", url.Values{"q": {"a&b c"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if id := got.Data.(map[string]any)["id"]; id != json.Number("9007199254740993") || got.RequestID != "r1" ||
+		got.Billing != (unifapi.Billing{CreditsCharged: 0.5, RecordsCharged: 2, BalanceRemaining: 980}) ||
+		got.Pagination != (unifapi.Pagination{HasMore: true, NextCursor: "c2"}) || s.sends()[0].URL.RawQuery != "q=a%26b+c" {
+		t.Errorf("got %+v from %v", got, s.sends()[0].URL)
+	}
+}
+
+func TestPostBodies(t *testing.T) {
+	for want, body := range map[string]any{"{}": nil, `{"a":1}`: map[string]int{"a": 1}, `{"b":2}`: json.RawMessage(`{"b":2}`)} {
+		s := newScript(reply{body: `{"data":null}`})
+		_, err := unifapi.Post[User](t.Context(), s.client(), "/x", body)
+		if got := s.sends()[0]; err != nil || got.body != want || got.Method != http.MethodPost || got.Header.Get("Content-Type") != "application/json" {
+			t.Errorf("sent %q, want %s; error %v", got.body, want, err)
+		}
+	}
+	for _, body := range []any{`{"a":1}`, []byte(`{"a":1}`), func() {}} {
+		if _, err := unifapi.Post[User](t.Context(), newScript().client(), "/x", body); !errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("a body of type %T gave %v", body, err)
+		}
+	}
+}
+
+func TestPaths(t *testing.T) {
+	for _, name := range []string{"ada#1", "a?b", "..", ".", "%2e%2E", "", "a//b", "../bob", "100%"} {
+		_, err := unifapi.Get[User](t.Context(), newScript().client(), "/x/users/by/username/"+name, nil)
+		if !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "url.PathEscape") || !strings.Contains(err.Error(), "query argument") {
+			t.Errorf("%q gave %v", name, err)
+		}
+	}
+	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+	for segment, want := range map[string]string{
+		url.PathEscape("ada#1"): "ada#1", url.PathEscape("a?b/c%"): "a?b/c%", "a b%2Fé\n": "a b/é\n", "a,b:c[d]": "a,b:c[d]",
+	} {
+		got, err := unifapi.Get[struct{ Username string }](t.Context(), client, "x/users/by/username/"+segment, nil)
+		if err != nil || got.Data.Username != want {
+			t.Errorf("%q gave %+v, %v", segment, got, err)
+		}
+	}
+}
+
+var undecodable = []string{
+	``, `null`, `[]`, `{}`, `<html>`, `{"data":`, `{"data":{}`, `{"data":{}} x`, `{"data":{}}{}`, `{"data":[]}`, `{"data":{},"pagination":1}`,
+}
+
+func TestDecodeErrorKeepsWhatWasPaidFor(t *testing.T) {
+	for _, body := range undecodable {
+		got, err := unifapi.Get[User](t.Context(), newScript(reply{body: body}).client(), "/x", nil)
+		if e, ok := errors.AsType[*unifapi.DecodeError](err); !ok || string(e.Body) != body || got != nil {
+			t.Errorf("%q gave %+v, %v", body, got, err)
+		}
+	}
+	_, err := unifapi.Get[User](t.Context(), newScript(reply{body: `{"data":{"id":1},"request_id":"r","billing":{"credits_charged":3}}`}).client(), "/x", nil)
+	if e, ok := errors.AsType[*unifapi.DecodeError](err); !ok || e.RequestID != "r" || e.Billing.CreditsCharged != 3 || !strings.Contains(err.Error(), "User.id") {
+		t.Errorf("got %#v", err)
+	}
+}
+
+func TestResponseSizeLimit(t *testing.T) {
+	for _, length := range []int64{-1, 64<<20 + 1} {
+		client := newScript().client(unifapi.WithTransport(sim.RoundTripFunc(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusOK, ContentLength: length, Body: io.NopCloser(endless{})}, nil
+		})))
+		if _, err := unifapi.Get[User](t.Context(), client, "/x", nil); err == nil || !strings.Contains(err.Error(), "64 MiB") {
+			t.Errorf("length %d gave %v", length, err)
+		}
+	}
+}
+
+func TestACutPageComesWithAnError(t *testing.T) {
+	client := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 4}).Client()
+	got, err := unifapi.Get[[]Tweet](t.Context(), client, "/x/users/101/tweets", nil)
+	if !errors.Is(err, unifapi.ErrTruncated) || len(got.Data) != 4 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	_, err = unifapi.Get[[]Tweet](t.Context(), client, "/x/users/101/tweets", nil)
+	if e, ok := errors.AsType[*unifapi.Error](err); !ok || e.Type != "insufficient_credits" || e.Billing.CreditsRequired != 10 {
+		t.Errorf("got %#v", err)
+	}
+}

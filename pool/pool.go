@@ -1,0 +1,130 @@
+// Package pool runs a function over many inputs, and stops without throwing
+// away what was paid for.
+//
+// The pool does no pacing of its own. Its workers share a unifapi client, which
+// holds them back as the quota requires.
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+)
+
+const (
+	defaultWorkers = 64
+	maxWorkers     = 100_000
+	// grace is how long the functions of a stopped run may go on. It lies above
+	// the client's default attempt timeout.
+	grace = 5 * time.Minute
+)
+
+// ErrStopped is matched by the error of each input that a stop cut short, and
+// of the first input that it kept from starting.
+var ErrStopped = errors.New("pool: the run stopped")
+
+// Result is what became of one input.
+type Result[In, Out any] struct {
+	// Index is the input's position in the sequence, from 0.
+	Index int
+	Input In
+	// Value is what the function returned, beside an error too.
+	Value Out
+	Err   error
+}
+
+// An Option configures [Map].
+type Option func(*config)
+
+type config struct{ workers int }
+
+// WithWorkers sets how many inputs are worked on at once, from 1 to 100,000.
+// The default is 64, enough to have a whole quota of 60 in flight.
+func WithWorkers(n int) Option {
+	return func(c *config) { c.workers = n }
+}
+
+// Map calls fn on each input, concurrently, and yields each input's result
+// exactly once, as it finishes. Each range over the sequence is a new run.
+//
+// An input keeps its worker until the loop's body has dealt with its result. So
+// memory does not depend on the number of inputs, which may be endless, and a
+// slow consumer slows the work.
+//
+// # Stopping
+//
+// One input's failure does not stop the rest, unless it is a [*unifapi.Error]
+// with status 401 or 402. That, or the end of ctx, stops the run: no new input
+// starts, calls not yet sent fail with [unifapi.ErrNotSent], and sent ones
+// finish and are yielded. The last result is then the first input that never
+// started, if there is one, with an error that matches [ErrStopped].
+//
+// For this to work, fn must make its calls with the context that it is given.
+// That context has ctx's values but not its deadline, and a stop cancels it
+// only 5 minutes later.
+//
+// Leaving the loop cancels it at once, sent calls included. So does a panic in
+// fn or inputs, which is raised again in the caller's goroutine with its stack.
+// Either way the loop ends only when fn and inputs have returned, so a sequence
+// that can block needs its own way to end.
+func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.Context, In) (Out, error), opts ...Option) iter.Seq[Result[In, Out]] {
+	c := config{workers: defaultWorkers}
+	for _, opt := range opts {
+		opt(&c)
+	}
+	return func(yield func(Result[In, Out]) bool) {
+		r := newRun(ctx)
+		defer r.close()
+		workers := min(max(c.workers, 1), maxWorkers)
+		if workers != c.workers {
+			r.stop(fmt.Errorf("WithWorkers: %d is not between 1 and %d", c.workers, maxWorkers))
+		}
+
+		// A slot covers an input from its start until it has been yielded, so a
+		// send to results never blocks.
+		slots := make(chan struct{}, workers)
+		results := make(chan Result[In, Out], workers)
+		var unstarted *Result[In, Out]
+		r.spawn(func() {
+			index := 0
+			for input := range inputs {
+				select {
+				case slots <- struct{}{}:
+				case <-r.signal.Done():
+				}
+				result := Result[In, Out]{Index: index, Input: input}
+				if err := r.unstartedError(); err != nil {
+					unstarted = &Result[In, Out]{Index: index, Input: input, Err: err}
+					return
+				}
+				r.spawn(func() {
+					result.Value, result.Err = fn(r.ctx, result.Input)
+					r.stopIfFatal(result.Err)
+					results <- result
+				})
+				index++
+			}
+		})
+		go func() {
+			r.goroutines.Wait()
+			close(results)
+		}()
+		defer func() {
+			r.abort()
+			for range results { // closed when the last goroutine has ended
+			}
+		}()
+
+		for result := range results {
+			if r.fault.Load() != nil || !yield(result) {
+				return
+			}
+			<-slots
+		}
+		if unstarted != nil && r.fault.Load() == nil {
+			yield(*unstarted)
+		}
+	}
+}

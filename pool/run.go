@@ -1,0 +1,129 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/sleep"
+)
+
+// run is the life of one range over Map: its goroutines, and the ways it ends.
+type run struct {
+	ctx    context.Context // for fn
+	signal halt.Signal
+	// stop keeps anything more from being sent; cancel ends sent calls too.
+	stop   context.CancelCauseFunc
+	cancel context.CancelFunc
+
+	goroutines sync.WaitGroup
+	watcher    sync.WaitGroup
+	unlink     []func() bool
+	fault      atomic.Pointer[fault]
+}
+
+func newRun(parent context.Context) *run {
+	r := new(run)
+	r.signal.Stop, r.stop = context.WithCancelCause(parent)
+	r.signal.Abort, r.cancel = context.WithCancel(context.WithoutCancel(parent))
+	r.signal.Why = sync.OnceValue(func() error {
+		cause := halt.ContextError(parent)
+		if cause == nil {
+			cause = context.Cause(r.signal.Stop)
+		}
+		if errors.Is(cause, ErrStopped) {
+			return cause
+		}
+		return fmt.Errorf("%w: %w", ErrStopped, cause)
+	})
+	r.ctx = halt.With(r.signal.Abort, &r.signal)
+
+	// A pool within a pool's function ends as the outer one does.
+	if outer := halt.From(parent); outer != nil {
+		if err := outer.Err(); err != nil {
+			r.stop(err)
+		}
+		r.unlink = append(r.unlink,
+			context.AfterFunc(outer.Stop, func() { r.stop(outer.Err()) }),
+			context.AfterFunc(outer.Abort, r.abort))
+	}
+	r.watcher.Go(func() {
+		<-r.signal.Done()
+		_ = sleep.For(r.ctx, grace)
+		r.cancel()
+	})
+	return r
+}
+
+// stopIfFatal stops the run on a failure that every further call would share.
+func (r *run) stopIfFatal(err error) {
+	if e, ok := errors.AsType[*unifapi.Error](err); ok && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusPaymentRequired) {
+		// As text only: the inputs that this stops got no such response themselves.
+		r.stop(errors.New(e.Error()))
+	}
+}
+
+// unstartedError is nil while new inputs may start.
+func (r *run) unstartedError() error {
+	if err := r.signal.Err(); err != nil {
+		return fmt.Errorf("%w; this input and any after it never started (%w)", err, unifapi.ErrNotSent)
+	}
+	return nil
+}
+
+func (r *run) abort() {
+	r.stop(context.Canceled)
+	r.cancel()
+}
+
+// spawn runs f on a goroutine. If f does not return, the run is aborted.
+func (r *run) spawn(f func()) {
+	r.goroutines.Go(func() {
+		returned := false
+		defer func() {
+			if !returned {
+				r.fault.CompareAndSwap(nil, &fault{recover(), debug.Stack()})
+				r.abort()
+			}
+		}()
+		f()
+		returned = true
+	})
+}
+
+// close frees an aborted run whose goroutines have ended, and passes on a fault.
+func (r *run) close() {
+	for _, unlink := range r.unlink {
+		unlink()
+	}
+	r.watcher.Wait()
+	switch f := r.fault.Load(); {
+	case f == nil:
+	case f.value == nil:
+		runtime.Goexit() // as t.Fatal in fn intends
+	default:
+		panic(f)
+	}
+}
+
+// fault is a goroutine's panic, or its runtime.Goexit if value is nil.
+type fault struct {
+	value any
+	stack []byte
+}
+
+func (f *fault) Error() string {
+	return fmt.Sprintf("%v\n\nin a pool's %s", f.value, f.stack)
+}
+
+func (f *fault) Unwrap() error {
+	err, _ := f.value.(error)
+	return err
+}
