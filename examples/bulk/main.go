@@ -11,16 +11,15 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"os"
 	"os/signal"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -35,6 +34,7 @@ func main() {
 
 func run(live bool, names []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for sent calls
 	defer stop()
 	if live {
 		if len(names) == 0 {
@@ -45,49 +45,50 @@ func run(live bool, names []string) error {
 	server := unifapitest.NewServer(unifapitest.Config{Window: 2 * time.Second, Latency: 50 * time.Millisecond})
 	defer server.Close()
 	if len(names) == 0 {
-		for i := range 300 {
-			names = append(names, fmt.Sprint("user", i))
-		}
+		names = madeUpNames(300)
 	}
 	return lookUp(ctx, os.Stdout, names, unifapitest.Key, unifapi.WithBaseURL(server.URL))
 }
 
+func madeUpNames(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("user", i)
+	}
+	return names
+}
+
+type user struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
 // lookUp fetches each name's profile, and fails if any call was refused or lost.
 func lookUp(ctx context.Context, out io.Writer, names []string, key string, opts ...unifapi.Option) error {
-	var served, refused atomic.Int64
+	var refused atomic.Int64
 	client := unifapi.NewClient(key, append(opts, unifapi.WithHook(func(e unifapi.Event) {
 		if e.Kind == unifapi.EventRefusal {
 			refused.Add(1)
 		}
 	}))...)
-	progress := showProgress(out, client.Transport.(*unifapi.Transport), len(names))
-
-	var workers errgroup.Group
-	workers.SetLimit(64)
-	for _, name := range names {
-		workers.Go(func() error {
-			defer progress.add()
-			req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/x/users/by/username/"+url.PathEscape(name), nil)
-			if err != nil {
-				return err
-			}
-			resp, err := client.Do(req)
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			if resp.StatusCode != http.StatusOK {
-				return fmt.Errorf("%s: %s", name, resp.Status)
-			}
-			served.Add(1)
-			_, err = io.Copy(io.Discard, resp.Body)
-			return err
-		})
+	profile := func(ctx context.Context, name string) (*unifapi.Response[user], error) {
+		return unifapi.Get[user](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
 	}
-	err := workers.Wait()
+
+	var served int
+	var err error // the first
+	progress := showProgress(out, client.Transport.(*unifapi.Transport), len(names))
+	for result := range pool.Map(ctx, slices.Values(names), profile) {
+		progress.add()
+		if result.Err == nil {
+			served++
+		} else if err == nil {
+			err = fmt.Errorf("%q: %w", result.Input, result.Err)
+		}
+	}
 	progress.stop()
 
-	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served.Load(), refused.Load(), int64(len(names))-served.Load())
+	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), len(names)-served)
 	if refused.Load() > 0 {
 		err = errors.Join(err, errors.New("calls were refused"))
 	}

@@ -1,10 +1,11 @@
 package main
 
 import (
-	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/unifapitest"
@@ -27,13 +28,8 @@ func TestLookUp(t *testing.T) {
 					resp.Body.Close()
 				}
 			}
-			var names []string
-			for i := range 100 {
-				names = append(names, fmt.Sprint("user", i))
-			}
 			var out strings.Builder
-			err := lookUp(t.Context(), &out, names, c.key,
-				unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()), unifapi.WithPrivatePacer())
+			err := lookUp(t.Context(), &out, madeUpNames(100), c.key, inMemory(server)...)
 			if !strings.HasSuffix(out.String(), c.want) || (err == nil) != (c.name == "clean") {
 				t.Errorf("%s: got %v and\n%s", c.name, err, &out)
 			}
@@ -42,4 +38,30 @@ func TestLookUp(t *testing.T) {
 			}
 		})
 	}
+}
+
+func inMemory(server *unifapitest.Server) []unifapi.Option {
+	return []unifapi.Option{unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()), unifapi.WithPrivatePacer()}
+}
+
+func TestTimeToFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 250 * time.Millisecond})
+		var out strings.Builder
+		start := time.Now()
+		if err := lookUp(t.Context(), &out, madeUpNames(1000), unifapitest.Key, inMemory(server)...); err != nil {
+			t.Fatal(err)
+		}
+		// There is a line a second, and each is rounded to a second.
+		shown := regexp.MustCompile(`(\S+) to go`).FindAllStringSubmatch(out.String(), -1)
+		for i, match := range shown {
+			got, _ := time.ParseDuration(match[1])
+			if want := time.Since(start) - time.Duration(i+1)*time.Second; (got - want).Abs() > max(want/10, time.Second) {
+				t.Errorf("with %v to go it showed %v", want, got)
+			}
+		}
+		if len(shown) < 900 {
+			t.Errorf("only %d lines showed a time", len(shown))
+		}
+	})
 }

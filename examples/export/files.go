@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// line is what one run got of one user. A user's last line is Done; an earlier
+// one holds what had been paid for when a run stopped. A user who does not
+// exist is Done with no ID.
+type line struct {
+	Username string            `json:"username"`
+	ID       string            `json:"id,omitempty"`
+	Profile  json.RawMessage   `json:"profile,omitempty"`
+	Posts    []json.RawMessage `json:"posts,omitempty"`
+	Credits  float64           `json:"credits"`
+	Next     string            `json:"next,omitempty"`
+	Done     bool              `json:"done"`
+}
+
+// progress is where earlier runs left one user.
+type progress struct {
+	ID, Next string
+	Done     bool
+	posts    map[string]bool // by id, while not Done
+}
+
+// openOutput opens the output for appending, and reads what it holds.
+func openOutput(path string) (*os.File, map[string]progress, error) {
+	data, err := os.ReadFile(path)
+	if err != nil && !os.IsNotExist(err) {
+		return nil, nil, err
+	}
+	written := map[string]progress{}
+	whole, number := 0, 0
+	for text := range bytes.Lines(data) {
+		number++
+		var l line
+		if err := json.Unmarshal(text, &l); err != nil || l.Username == "" {
+			if !bytes.HasSuffix(text, []byte("\n")) && bytes.HasPrefix(text, []byte(`{"username"`)) {
+				break // a crash tore the last line, so it is fetched again
+			}
+			if len(bytes.TrimSpace(text)) > 0 {
+				return nil, nil, fmt.Errorf("%s:%d: this is not a line that export wrote", path, number)
+			}
+		}
+		p := progress{ID: l.ID, Next: l.Next, Done: l.Done}
+		if !l.Done {
+			if p.posts = written[l.Username].posts; p.posts == nil {
+				p.posts = map[string]bool{}
+			}
+			for _, post := range l.Posts {
+				p.posts[idOf(post)] = idOf(post) != ""
+			}
+		}
+		written[l.Username] = p
+		whole += len(text)
+	}
+
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err == nil && whole < len(data) {
+		err = os.Truncate(path, int64(whole))
+	}
+	if err == nil && whole > 0 && data[whole-1] != '\n' {
+		_, err = file.WriteString("\n")
+	}
+	return file, written, err
+}
+
+// readNames reads usernames, with or without @, and drops repeats: X ignores case.
+func readNames(path string) ([]string, error) {
+	in := os.Stdin
+	if path != "-" {
+		var err error
+		if in, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer in.Close()
+	}
+	text, err := io.ReadAll(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+	var names []string
+	seen := map[string]bool{"": true}
+	for name := range strings.FieldsSeq(strings.ToLower(string(text))) {
+		if name = strings.TrimPrefix(strings.Trim(name, `",;`), "@"); !seen[name] {
+			names, seen[name] = append(names, name), true
+		}
+	}
+	return names, err
+}
