@@ -18,14 +18,16 @@ import (
 type attempt struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	body   io.ReadCloser
+	// The caller is shown a copy, as a mock may hand one response to everybody.
+	received *http.Response
+	shown    http.Response
 
 	trace              httptrace.ClientTrace
 	dialing, connected atomic.Bool
 }
 
-// send makes one attempt, and says what the ledger should make of it.
-func (c *call) send(body io.ReadCloser) (*http.Response, ledger.Answer, error) {
+// send makes one attempt, and keeps its result in c.
+func (c *call) send(body io.ReadCloser) {
 	a := new(attempt)
 	a.ctx, a.cancel = context.WithTimeoutCause(c.req.Context(), c.attemptTimeout, attemptTimeoutError(c.attemptTimeout))
 	a.trace.GetConn = func(string) { a.dialing.Store(true) }
@@ -37,45 +39,39 @@ func (c *call) send(body io.ReadCloser) (*http.Response, ledger.Answer, error) {
 	out.Body = body
 
 	base := c.baseTransport()
-	resp, err := base.RoundTrip(out)
+	resp, err := base.RoundTrip(out) //nolint:bodyclose // through a.Close
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")
 	}
 	if err != nil {
 		defer a.cancel()
-		if a.neverLeft(base, err) {
-			return nil, ledger.Answer{Outcome: ledger.Unsent}, a.explain(err)
+		// A dial error alone proves nothing: net/http redials for a GET whose first
+		// connection dropped.
+		op, isOp := errors.AsType[*net.OpError](err)
+		_, traced := base.(*http.Transport)
+		c.unopened = !a.connected.Load() && (a.dialing.Load() || isOp && op.Op == "dial")
+		if c.unopened || !a.connected.Load() && traced || errors.Is(err, ErrNotSent) {
+			c.answer.Outcome = ledger.Unsent
 		}
-		return nil, ledger.Answer{Outcome: ledger.Dropped}, a.explain(err)
+		c.err = a.explain(err)
+		return
 	}
 
-	shown := *resp        // a mock may hand the same response to every caller
-	shown.Request = c.req // the one without the key
+	a.received, a.shown = resp, *resp
+	a.shown.Request = c.req // the one without the key
 	if !isSuccess(resp.StatusCode) {
-		shown.Request = withSentKey(c.req, c.key)
+		a.shown.Request = withSentKey(c.req, c.key)
 	}
 	switch {
 	case resp.Body == nil:
-		shown.Body = http.NoBody
+		a.shown.Body = http.NoBody
 		a.cancel()
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		a.cancel() // the connection is now the caller's, to write to as well
 	default:
-		a.body, shown.Body = resp.Body, a
+		a.shown.Body = a
 	}
-	return &shown, readAnswer(resp, time.Now()), nil
-}
-
-// neverLeft reports whether a failed attempt certainly did not reach the API.
-// A dial error alone is no proof, as net/http redials for a GET whose first
-// connection dropped.
-func (a *attempt) neverLeft(base http.RoundTripper, err error) bool {
-	if a.connected.Load() {
-		return false
-	}
-	_, traced := base.(*http.Transport)
-	op, isOp := errors.AsType[*net.OpError](err)
-	return traced || a.dialing.Load() || isOp && op.Op == "dial" || errors.Is(err, ErrNotSent)
+	c.resp, c.answer, c.err = &a.shown, readAnswer(resp, time.Now()), nil
 }
 
 // explain names the attempt timeout in an error that it caused; HTTP/2 does not.
@@ -87,8 +83,10 @@ func (a *attempt) explain(err error) error {
 }
 
 func (a *attempt) Read(p []byte) (int, error) {
-	n, err := a.body.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
+	n, err := a.received.Body.Read(p)
+	if errors.Is(err, io.EOF) {
+		a.shown.Trailer = a.received.Trailer
+	} else if err != nil {
 		err = a.explain(err)
 	}
 	return n, err
@@ -96,5 +94,5 @@ func (a *attempt) Read(p []byte) (int, error) {
 
 func (a *attempt) Close() error {
 	defer a.cancel()
-	return a.body.Close()
+	return a.received.Body.Close()
 }

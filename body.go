@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/unifapi/unifapi/internal/halt"
 )
@@ -33,10 +34,7 @@ func newRequestBody(req *http.Request) (requestBody, error) {
 		return requestBody{first: req.Body, fresh: req.GetBody}, nil
 	}
 
-	// Closing is the only way to interrupt a read from a pipe.
-	source := readCloser{req.Body, sync.OnceValue(req.Body.Close)}
-	defer context.AfterFunc(req.Context(), func() { closeBody(source) })()
-	data, stream, err := buffer(source)
+	data, stream, err := buffer(req.Context(), req.Body)
 	switch {
 	case err != nil:
 		if interrupted := halt.ContextError(req.Context()); interrupted != nil {
@@ -63,9 +61,12 @@ func (b *requestBody) next() (io.ReadCloser, error) {
 }
 
 // detach moves resp's body into memory, which frees its connection and lets it
-// outlive its attempt. A read error comes back where it happened.
-func detach(resp *http.Response) {
-	data, stream, err := buffer(resp.Body)
+// outlive its attempt. A body that stalls is cut off, and a read error comes
+// back where it happened.
+func detach(ctx context.Context, resp *http.Response, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	data, stream, err := buffer(ctx, resp.Body)
 	switch {
 	case stream != nil:
 		resp.Body = stream
@@ -78,7 +79,10 @@ func detach(resp *http.Response) {
 
 // buffer reads and closes a body of up to maxBuffer bytes. For a longer one it
 // returns a stream of the whole body instead.
-func buffer(body io.ReadCloser) (data []byte, stream io.ReadCloser, err error) {
+func buffer(ctx context.Context, source io.ReadCloser) (data []byte, stream io.ReadCloser, err error) {
+	// Closing is the only way to interrupt a read from a pipe.
+	body := readCloser{source, sync.OnceValue(source.Close)}
+	defer context.AfterFunc(ctx, func() { closeBody(body) })()
 	data, err = io.ReadAll(io.LimitReader(body, maxBuffer+1))
 	if err == nil && len(data) > maxBuffer {
 		return nil, readCloser{io.MultiReader(bytes.NewReader(data), body), body.Close}, nil

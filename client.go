@@ -30,7 +30,7 @@ type config struct {
 	base              http.RoundTripper // nil for the default
 	pacers            *registry
 	attemptTimeout    time.Duration
-	maxWait           time.Duration
+	maxHold           time.Duration
 	maxRetries        int
 	retryServerErrors bool
 	taper             float64
@@ -43,7 +43,7 @@ func newConfig(opts []Option) (config, error) {
 		origin:         defaultOrigin,
 		pacers:         &processPacers,
 		attemptTimeout: 3 * time.Minute,
-		maxWait:        10 * time.Minute,
+		maxHold:        10 * time.Minute,
 		maxRetries:     5,
 		taper:          0.01,
 	}
@@ -117,15 +117,15 @@ func WithMaxRetries(n int) Option {
 	}
 }
 
-// WithMaxWait caps how long one response can hold the key. A 429 that asks for
+// WithMaxHold caps how long one response can hold the key. A 429 that asks for
 // a longer wait is returned at once. The default is 10 minutes.
 //
 // Keep it above the server's window, or silences are cut short and calls are
 // refused. To limit how long one call waits, give that call a deadline.
-func WithMaxWait(d time.Duration) Option {
+func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {
-		c.maxWait = d
-		return require(d >= time.Second, "WithMaxWait: %v is under a second", d)
+		c.maxHold = d
+		return require(d >= time.Second, "WithMaxHold: %v is under a second", d)
 	}
 }
 

@@ -57,7 +57,7 @@ func TestBadConfigurationFailsUnsent(t *testing.T) {
 		{testKey, unifapi.WithTransport(unifapi.NewTransport(testKey)), "paced twice"},
 		{testKey, unifapi.WithAttemptTimeout(0), "WithAttemptTimeout"},
 		{testKey, unifapi.WithMaxRetries(-1), "WithMaxRetries"},
-		{testKey, unifapi.WithMaxWait(0), "WithMaxWait"},
+		{testKey, unifapi.WithMaxHold(0), "WithMaxHold"},
 		{testKey, unifapi.WithTaper(math.NaN()), "WithTaper"},
 		{testKey, unifapi.WithMinInterval(-1), "WithMinInterval"},
 		{testKey, unifapi.WithHook(nil), "WithHook"},

@@ -2,7 +2,10 @@ package unifapi
 
 import "net/http"
 
-var ReadAnswer = readAnswer
+var (
+	ReadAnswer     = readAnswer
+	TunedTransport = tunedTransport
+)
 
 // PacerCount is the number of keys that client's registry remembers.
 func PacerCount(client *http.Client) int {

@@ -33,8 +33,8 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 			a.Wait = a.Quota.Reset
 		}
 		a.Wait = max(a.Wait, time.Second)
-	case isSuccess(status):
-		a.Outcome = ledger.Served
+	case isSuccess(status) && a.Quota.Remaining == ledger.Unknown && !f.cached() && !f.mentionLimit():
+		a.Outcome = ledger.Unmetered
 	}
 
 	q := &a.Quota
@@ -42,9 +42,6 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 	keyless := resp.StatusCode == http.StatusUnauthorized || resp.StatusCode >= 400 && q.Limit > 0 && q.Remaining >= q.Limit
 	switch {
 	case keyless || f.cached():
-		if q.Remaining != ledger.Unknown && a.Outcome == ledger.Served {
-			a.Outcome = ledger.Answered // this is no server without a quota
-		}
 		q.Remaining = ledger.Unknown
 	case q.Limit > 0:
 		q.Remaining = min(q.Remaining, q.Limit)
@@ -206,6 +203,16 @@ func (f fields) until(t time.Time) time.Duration {
 		date = f.now
 	}
 	return seconds(max(t.Sub(date).Seconds(), 0))
+}
+
+// mentionLimit reports any rate limit field, even one that makes no sense.
+func (f fields) mentionLimit() bool {
+	for name := range f.Header {
+		if strings.HasPrefix(strings.TrimPrefix(name, "X-"), "Ratelimit") {
+			return true
+		}
+	}
+	return false
 }
 
 // cached reports a response from a cache, whose quota is out of date.

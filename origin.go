@@ -77,18 +77,40 @@ func (o *origin) resolve(req *http.Request) *http.Request {
 	return &resolved
 }
 
+// withoutKeys returns req, which is for another origin, without the caller's own
+// keys if the API redirected it there. net/http would hand them on to another
+// port, scheme or subdomain.
+func (o *origin) withoutKeys(req *http.Request) *http.Request {
+	for hop := previousHop(req); hop != nil; hop = previousHop(hop) {
+		if !o.contains(hop.URL) {
+			continue
+		}
+		req = req.Clone(req.Context())
+		for _, name := range []string{"Authorization", "X-API-Key", "X-UnifAPI-Key"} {
+			if req.Header.Get(name) == hop.Header.Get(name) {
+				req.Header.Del(name)
+			}
+		}
+	}
+	return req
+}
+
+// previousHop returns the request that was redirected to req, or nil.
+func previousHop(req *http.Request) *http.Request {
+	if req.Response == nil {
+		return nil
+	}
+	return req.Response.Request
+}
+
 // ownAuthorization returns the Authorization header that the caller gave req.
 // After a request with no host, net/http takes a redirect to the origin for a
 // change of host and drops the header, so it is looked for on earlier hops too.
 func (o *origin) ownAuthorization(req *http.Request) (value string, ok bool) {
-	for req != nil {
+	for ; req != nil; req = previousHop(req) {
 		if values := req.Header["Authorization"]; len(values) > 0 && o.contains(req.URL) {
 			return values[0], true
 		}
-		if req.Response == nil {
-			break
-		}
-		req = req.Response.Request
 	}
 	return "", false
 }

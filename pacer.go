@@ -48,7 +48,7 @@ func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err erro
 		c.place = p.queue.nextPlace()
 	}
 	if p.queue.len() == 0 {
-		if ticket, ok := p.take(c, now); ok {
+		if ticket, ok := p.take(c, now, 0); ok {
 			p.mu.Unlock()
 			return ticket, 0, nil
 		}
@@ -112,10 +112,10 @@ func (p *pacer) step(c *call, w *waiter) step {
 	}
 	head := p.queue.head() == w
 	if head {
-		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) {
+		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) && !p.ledger.Next(now).Closed {
 			return step{err: newDeadlineError(now, now)}
 		}
-		if ticket, ok := p.take(c, now); ok {
+		if ticket, ok := p.take(c, now, now.Sub(w.since)); ok {
 			p.queue.remove(w)
 			return step{ticket: ticket}
 		}
@@ -124,10 +124,16 @@ func (p *pacer) step(c *call, w *waiter) step {
 	turn := p.ledger.Next(now)
 	notBefore := latest(now, turn.Opens, p.spaced)
 	cutoff := notBefore.Add(leaveEarly + 1)
-	if turn.Opens.After(now) {
-		p.closed, cutoff = now, notBefore.Add(minTimeLeft)
+	retryAt := notBefore
+	if turn.Closed {
+		p.closed = now
+		if turn.Opens.After(now) {
+			cutoff = notBefore.Add(minTimeLeft)
+		} else {
+			retryAt = turn.Ask
+		}
 	}
-	p.queue.failBefore(cutoff, func() error { return newDeadlineError(now, notBefore) })
+	p.queue.failBefore(cutoff, func() error { return newDeadlineError(now, retryAt) })
 
 	s := step{err: w.err, atLeast: notBefore.Sub(now)}
 	if !w.deadline.IsZero() {
@@ -140,7 +146,7 @@ func (p *pacer) step(c *call, w *waiter) step {
 }
 
 // take claims a slot for c, if the ledger and the spacing allow one now.
-func (p *pacer) take(c *call, now time.Time) (ticket time.Time, ok bool) {
+func (p *pacer) take(c *call, now time.Time, waited time.Duration) (ticket time.Time, ok bool) {
 	p.spaced = time.Time{}
 	if !p.ledger.Next(now).Ask.IsZero() {
 		return time.Time{}, false
@@ -160,7 +166,7 @@ func (p *pacer) take(c *call, now time.Time) (ticket time.Time, ok bool) {
 		}
 	}
 	p.inFlight++
-	return p.ledger.Take(now)
+	return p.ledger.Take(now, waited)
 }
 
 // leave takes w out of the queue, if it is still there.
@@ -172,7 +178,7 @@ func (p *pacer) leave(w *waiter) {
 
 // settle reports how an admitted call ended.
 func (p *pacer) settle(c *call, ticket time.Time, a ledger.Answer) {
-	a.MaxHold = c.maxWait
+	a.MaxHold = c.maxHold
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight--

@@ -64,6 +64,13 @@ func TestLearning(t *testing.T) {
 			t.Error("the quota was ignored")
 		}
 	})
+	for _, header := range []string{"RateLimit-Remaining: -1", "X-RateLimit-Limit: 60", "Age: 30"} {
+		bubble(t, "a 200 with only "+header+" is no plain mock", func(t *testing.T) {
+			s := newScript(reply{header: header}, quota(60, 0).late(100*ms))
+			start(t, s.client(), 3)()
+			s.wantSends(t, 0, 0, 60*sec)
+		})
+	}
 	bubble(t, "a gateway's 502 teaches nothing", func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms})
 		gateway := newScript(reply{status: 502})
@@ -264,6 +271,15 @@ func TestDeadlines(t *testing.T) {
 		client := newScript(quota(3, 2).late(2*sec), quota(3, 1), quota(3, 0)).client()
 		wait := startInOrder(t, client, 2)
 		getWithin(5*sec, client).want(t, 200)
+		wait()
+	})
+	bubble(t, "a call that waits on such an answer learns when the round ends", func(t *testing.T) {
+		s := newScript(quota(3, 2).late(160*sec), quota(3, 1))
+		client := s.client()
+		wait := startInOrder(t, client, 2)
+		time.Sleep(2 * sec)
+		wantDeadlineError(t, getWithin(10*sec, client).err, s.start.Add(66*sec))
+		wantDeadlineError(t, getWithin(66500*ms-time.Since(s.start), client).err, s.start.Add(66*sec))
 		wait()
 	})
 	bubble(t, "a new round needs a second to spare", func(t *testing.T) {

@@ -84,14 +84,15 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 			for i, p := range history {
 				time.Sleep(p.Gap)
 				calls.Go(func() {
-					// Each call ahead can cost a round, and no more.
-					ctx, cancel := context.WithTimeout(context.Background(), time.Duration(i+2)*130*sec+160*sec)
+					// Each call ahead can cost a round, or six if it is refused.
+					began, enough := time.Now(), time.Duration(i+2)*130*sec+160*sec
+					ctx, cancel := context.WithTimeout(context.Background(), 6*enough)
 					defer cancel()
 					if p.Patience > 0 {
 						defer time.AfterFunc(p.Patience, cancel).Stop()
 					}
 					got := get(ctx, client, "/"+strconv.Itoa(i))
-					if errors.Is(got.err, context.DeadlineExceeded) && !w.excused.Load() {
+					if errors.Is(got.err, context.DeadlineExceeded) || time.Since(began) > enough && !w.excused.Load() {
 						t.Errorf("call %d stalled: %v", i, got.err)
 					}
 				})

@@ -2,7 +2,6 @@ package unifapi
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -36,6 +35,8 @@ type call struct {
 	resp   *http.Response
 	err    error
 	answer ledger.Answer
+	// unopened is set when the attempt's connection never opened.
+	unopened bool
 	// final is set when an attempt could not be made, which ends the call.
 	final bool
 }
@@ -77,7 +78,7 @@ func (c *call) try() {
 	func() {
 		defer func() { c.pacer.settle(c, ticket, c.answer) }()
 		c.emit(Event{Kind: EventSend, Wait: waited})
-		c.resp, c.answer, c.err = c.send(body) //nolint:bodyclose // discardResponse or the caller does
+		c.send(body)
 	}()
 
 	switch c.answer.Outcome {
@@ -126,7 +127,7 @@ func (c *call) retryWait() (wait time.Duration, again bool) {
 	case !c.retryServerErrors || !c.failedPassingly():
 		return 0, false
 	case c.resp != nil && c.answer.Wait != ledger.Unknown:
-		wait = c.answer.Wait
+		wait = max(c.answer.Wait, minBackoff)
 	default:
 		half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, c.attempts-1, nil) / 2
 		wait = half + rand.N(half)
@@ -135,7 +136,7 @@ func (c *call) retryWait() (wait time.Duration, again bool) {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline)-minTimeLeft < wait {
 		return 0, false
 	}
-	return wait, wait <= c.maxWait && ctx.Err() == nil
+	return wait, wait <= c.maxHold && ctx.Err() == nil
 }
 
 // failedPassingly reports a failure that the vendor says is worth repeating, or
@@ -144,7 +145,7 @@ func (c *call) failedPassingly() bool {
 	if c.resp != nil {
 		return c.resp.StatusCode == http.StatusInternalServerError || c.resp.StatusCode == http.StatusServiceUnavailable
 	}
-	return c.answer.Outcome == ledger.Unsent && !errors.Is(c.err, ErrNotSent)
+	return c.unopened
 }
 
 // retry runs the remaining attempts on go-retryablehttp's loop.
@@ -166,7 +167,7 @@ func (c *call) retry() {
 			event := Event{Kind: EventRetry, Wait: wait, Err: c.err}
 			if c.resp != nil {
 				event.StatusCode = c.resp.StatusCode
-				detach(c.resp)
+				detach(c.req.Context(), c.resp, wait)
 			}
 			c.emit(event)
 			if c.answer.Outcome == ledger.Refused {

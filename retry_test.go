@@ -45,6 +45,17 @@ func TestRefusals(t *testing.T) {
 		inTurn(t, client, 1)
 		s.wantSends(t, 0, 2*sec, 4*sec, 6*sec, 8*sec, 10*sec, 12*sec)
 	})
+	bubble(t, "a body that stalls does not hold the retry up", func(t *testing.T) {
+		s := newScript(refusal("2"), reply{})
+		inTurn(t, s.client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := s.RoundTrip(req)
+			if resp.StatusCode != http.StatusOK {
+				resp.Body, _ = io.Pipe()
+			}
+			return resp, err
+		}))), 1)
+		s.wantSends(t, 0, 2*sec)
+	})
 	bubble(t, "WithMaxRetries", func(t *testing.T) {
 		for _, n := range []int{0, 2} {
 			s := newScript(refusal("1"))
@@ -108,7 +119,7 @@ func TestOtherFailures(t *testing.T) {
 				t.Errorf("%d sends, and %d with the option, which ended in %+v", len(plain.sends()), len(opted.sends()), got)
 			}
 			for i, sends := 1, opted.sends(); i < len(sends); i++ {
-				if gap, most := sends[i].at-sends[i-1].at, sec<<(i-1); gap < most/2 || gap > most {
+				if gap, most := sends[i].at-sends[i-1].at, sec<<(i-1); gap < most/2 || gap > most || gap == most/2 && sends[1].at == sec/2 {
 					t.Errorf("backoff %d was %v", i, gap)
 				}
 			}
@@ -122,6 +133,11 @@ func TestOtherFailures(t *testing.T) {
 		inTurn(t, client, 1)
 		wait()
 		s.wantSends(t, 0, 0, 20*sec)
+	})
+	bubble(t, "Retry-After: 0 still waits", func(t *testing.T) {
+		s := newScript(refusal("0").as(503), reply{})
+		inTurn(t, s.client(unifapi.WithServerErrorRetries()), 1)
+		s.wantSends(t, 0, sec)
 	})
 	bubble(t, "a call that was served once never matches ErrNotSent", func(t *testing.T) {
 		err := get(t.Context(), newScript(reply{status: 500}, dialFailure).client(unifapi.WithServerErrorRetries()), "/x").err

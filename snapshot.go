@@ -42,9 +42,9 @@ func (t *Transport) Snapshot() Snapshot {
 	return s
 }
 
-// Estimate tells how long it will take to send the queued calls and n more, at
-// the recent pace and with the silences between rounds. Until Limit is known,
-// it knows of no silences.
+// Estimate tells how long it will take to send the queued calls and n more, back
+// to back at the recent pace, with the silences between rounds. Until Limit is
+// known, it knows of no silences.
 func (s Snapshot) Estimate(n int) time.Duration {
 	return s.outlook.Time(s.Queued + min(max(n, 0), maxNumber))
 }

@@ -36,6 +36,22 @@ func TestSnapshot(t *testing.T) {
 }
 
 func TestEstimate(t *testing.T) {
+	bubble(t, "is not misled by light traffic", func(t *testing.T) {
+		client := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 50 * ms, Handler: okHandler}).Client()
+		for i := range 70 {
+			inTurn(t, client, 1)
+			if got := snapshot(client).Estimate(1000); got < 15*time.Minute || got > 19*time.Minute {
+				t.Errorf("after %d calls, 1,000 more take %v", i+1, got)
+			}
+			time.Sleep(30 * sec)
+		}
+	})
+	bubble(t, "counts a hold", func(t *testing.T) {
+		client := newScript(refusal("300")).client(unifapi.WithMaxRetries(0))
+		if get(t.Context(), client, "/x"); snapshot(client).Estimate(1) < 300*sec {
+			t.Errorf("one call takes %v", snapshot(client).Estimate(1))
+		}
+	})
 	for _, workers := range []int{1, 8, 64, 1000} {
 		bubble(t, fmt.Sprint(workers, " workers"), func(t *testing.T) {
 			began := time.Now()

@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"slices"
@@ -40,6 +41,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return reject(req, t.configErr)
 	case req.URL == nil:
 		return reject(req, errors.New("the request has no URL"))
+	case reentered(req):
+		return cmp.Or[http.RoundTripper](t.base, tunedTransport()).RoundTrip(req)
+	case req.URL.Scheme == "" && req.URL.Host != "":
+		return reject(req, errors.New("the URL has a host but no scheme; a path starts with a single slash"))
 	case !hostless(req.URL):
 		return t.route(req)
 	case t.owner != nil && t.owner.Jar != nil:
@@ -51,15 +56,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
-	if base, ok := t.baseTransport().(interface{ CloseIdleConnections() }); ok {
-		base.CloseIdleConnections()
-	}
+	closeIdleConnections(t.baseTransport())
 }
 
 // route sends a request that has a full URL.
 func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if !t.origin.contains(req.URL) {
-		return t.baseTransport().RoundTrip(req)
+		return t.baseTransport().RoundTrip(t.origin.withoutKeys(req))
 	}
 	key, err := t.key, t.keyErr
 	if header, ok := t.origin.ownAuthorization(req); ok {

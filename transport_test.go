@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"reflect"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -97,6 +98,17 @@ func TestOwnAuthorization(t *testing.T) {
 }
 
 func TestRedirects(t *testing.T) {
+	for _, location := range []string{"http://api.unifapi.com/x", "https://api.unifapi.com:8443/x", "https://a.api.unifapi.com/x", "https://cdn.example./x"} {
+		for _, url := range []string{"/old", "https://api.unifapi.com/old"} {
+			s := newScript(redirect(location), redirect("/again"), reply{})
+			req := request(t.Context(), http.MethodGet, url, nil)
+			req.Header = parseHeader("Authorization: Bearer own\nX-API-Key: own\nX-UnifAPI-Key: own")
+			finish(s.client().Do(req)).want(t, 200)
+			if seen := fmt.Sprint(s.sends()[1].Header, s.sends()[2].Header); strings.Contains(seen, "own") {
+				t.Errorf("from %s, %s saw %s", url, location, seen)
+			}
+		}
+	}
 	bubble(t, "another origin sees no key and holds nothing", func(t *testing.T) {
 		s := newScript(redirect("https://cdn.example/file"), quota(60, 0), reply{})
 		inTurn(t, s.client(), 2)
@@ -159,7 +171,65 @@ func TestHTTPMockActivatedAfterTheClientWasMade(t *testing.T) {
 	}
 }
 
+func TestAsTheDefaultTransport(t *testing.T) {
+	api, client := loopback(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) })
+	other, _ := loopback(t, okHandler)
+	defer func(stock http.RoundTripper) { http.DefaultTransport = stock }(http.DefaultTransport)
+	for _, http.DefaultTransport = range []http.RoundTripper{client.Transport, sim.RoundTripFunc(client.Transport.RoundTrip)} {
+		if got := get(t.Context(), http.DefaultClient, api.URL); got.body != "Bearer "+testKey {
+			t.Errorf("got %+v", got)
+		}
+		get(t.Context(), http.DefaultClient, other.URL).want(t, 200)
+		client.CloseIdleConnections()
+	}
+}
+
+func TestBurstsReuseTheirConnections(t *testing.T) {
+	const burst = 20
+	var arrived sync.WaitGroup
+	var peers sync.Map
+	_, client := loopback(t, func(w http.ResponseWriter, r *http.Request) {
+		peers.Store(r.RemoteAddr, true)
+		arrived.Done()
+		arrived.Wait()
+		fmt.Fprint(w, "ok")
+	})
+	for _, n := range []int{1, burst, burst, burst} {
+		arrived.Add(n)
+		start(t, client, n)()
+	}
+	opened := 0
+	for range peers.Range {
+		opened++
+	}
+	if idle := unifapi.TunedTransport().IdleConnTimeout; opened >= 2*burst || idle <= 0 || idle >= time.Minute {
+		t.Errorf("opened %d connections, which idle for %v", opened, idle)
+	}
+}
+
+func TestTrailers(t *testing.T) {
+	_, client := loopback(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.(http.Flusher).Flush()
+		w.Header().Set(http.TrailerPrefix+"Sum", "1")
+	})
+	resp, err := client.Get("/x")
+	if finish(resp, err).want(t, 200); resp.Trailer.Get("Sum") != "1" {
+		t.Errorf("got %v", resp.Trailer)
+	}
+}
+
 func TestAttemptTimeout(t *testing.T) {
+	bubble(t, "is released with the body, or on a failure", func(t *testing.T) {
+		s := newScript(dialFailure, reply{})
+		client := s.client()
+		get(t.Context(), client, "/x")
+		resp, err := client.Get("/x")
+		failed, answered := s.sends()[0].Context(), s.sends()[1].Context()
+		live := answered.Err() == nil
+		if finish(resp, err); failed.Err() == nil || !live || answered.Err() == nil {
+			t.Errorf("contexts ended in %v and %v; live until Close: %v", failed.Err(), answered.Err(), live)
+		}
+	})
 	bubble(t, "does not count the queue", func(t *testing.T) {
 		s := newScript(refusal("300"), reply{after: 179 * sec}, reply{after: time.Hour})
 		client := s.client()
@@ -197,6 +267,20 @@ func TestHTTP2(t *testing.T) {
 }
 
 func TestConnectionFailures(t *testing.T) {
+	t.Run("a malformed request is not sent or retried", func(t *testing.T) {
+		_, client := loopback(t, okHandler, unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) {
+			if e.Kind == unifapi.EventRetry {
+				t.Error("it was retried")
+			}
+		}))
+		badHeader := request(t.Context(), http.MethodGet, "/x", nil)
+		badHeader.Header.Set("A", "\n")
+		for _, req := range []*http.Request{badHeader, request(t.Context(), http.MethodGet, "//x/users", nil)} {
+			if err := finish(client.Do(req)).err; !errors.Is(err, unifapi.ErrNotSent) {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
 	t.Run("one that never opened is not sent", func(t *testing.T) {
 		server, client := loopback(t, func(http.ResponseWriter, *http.Request) {})
 		server.Close()

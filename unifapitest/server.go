@@ -137,19 +137,19 @@ func mustBePositive(quota int) {
 
 // Client returns a unifapi client for this server, with [Key] and a private
 // pacer. Two such clients are like two processes that share a key.
+//
+// For code that calls the vendor's full URL, add
+// unifapi.WithBaseURL("https://api.unifapi.com"); its calls still come here.
 func (s *Server) Client(opts ...unifapi.Option) *http.Client {
 	return unifapi.NewClient(Key, append([]unifapi.Option{
 		unifapi.WithBaseURL(s.URL), unifapi.WithTransport(s.Transport()), unifapi.WithPrivatePacer(),
 	}, opts...)...)
 }
 
-// Transport returns a plain RoundTripper to the server, with no key or pacing.
-func (s *Server) Transport() http.RoundTripper {
-	if s.loopback == nil {
-		return memoryTransport{s}
-	}
-	return s.loopback.Client().Transport
-}
+// Transport returns a plain RoundTripper, with no key or pacing, that takes
+// requests for the server's URL or the vendor's to the server. It refuses any
+// other host, so a test cannot reach the network through it.
+func (s *Server) Transport() http.RoundTripper { return transport{s} }
 
 // Close stops the server, once the calls in progress have ended.
 func (s *Server) Close() {

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -106,5 +107,20 @@ func TestBadConfigPanics(t *testing.T) {
 			}()
 			unifapitest.NewMemoryServer(config)
 		}()
+	}
+}
+
+func TestCallsNeverLeaveTheStandIn(t *testing.T) {
+	other := unifapitest.NewServer(unifapitest.Config{})
+	defer other.Close()
+	for _, server := range []*unifapitest.Server{unifapitest.NewServer(unifapitest.Config{}), unifapitest.NewMemoryServer(unifapitest.Config{})} {
+		client := server.Client(unifapi.WithBaseURL("https://api.unifapi.com"))
+		if _, err := client.Get(other.URL); !errors.Is(err, unifapi.ErrNotSent) || other.Counts() != (unifapitest.Counts{}) {
+			t.Fatalf("a call to another host gave %v", err)
+		}
+		if _, err := unifapi.Get[struct{}](t.Context(), client, "/x/users/by/username/ada", nil); err != nil || server.Counts().Served != 1 {
+			t.Errorf("a call to the vendor's URL gave %v", err)
+		}
+		server.Close()
 	}
 }

@@ -20,7 +20,7 @@ type Outlook struct {
 func (l *Ledger) Outlook(now time.Time) Outlook {
 	l.advance(now)
 	r := &l.Round
-	o := Outlook{Limit: l.Policy.Limit, window: l.window(), pace: l.Pace}
+	o := Outlook{Limit: l.Policy.Limit, window: l.window(), pace: l.pace()}
 	switch {
 	case now.Before(l.Pause):
 		o.Return = l.Pause.Sub(now)
@@ -32,10 +32,18 @@ func (l *Ledger) Outlook(now time.Time) Outlook {
 	default:
 		o.Room = max(o.Limit-r.Sent, 0) // not yet learned, so hope for the best
 	}
-	if o.pace == 0 && r.Sent > 1 {
-		o.pace = r.Last.Sub(r.First) / time.Duration(r.Sent-1)
-	}
 	return o
+}
+
+// pace is the time that a call adds to its round. A spent round shows it best.
+func (l *Ledger) pace() time.Duration {
+	switch r := &l.Round; {
+	case r.Phase == Counting && r.Room <= 0 && r.Sent > 0 && l.Policy.Whole:
+		return max(l.soonestEnd().Sub(r.First)-l.window()-r.Idle, 0) / time.Duration(r.Sent)
+	case l.Pace == 0 && r.Sent > 1:
+		return max(r.Last.Sub(r.First)-r.Idle, 0) / time.Duration(r.Sent-1)
+	}
+	return l.Pace
 }
 
 // Time estimates how long it takes to send n calls, silences included.
@@ -44,11 +52,12 @@ func (o Outlook) Time(n int) time.Duration {
 		return 0
 	}
 	total := float64(n) * float64(o.pace)
-	if beyond := n - o.Room; beyond > 0 && o.Limit > 0 {
-		total += math.Ceil(float64(beyond)/float64(o.Limit)) * float64(o.window)
-		if o.Room == 0 && o.Return > 0 {
-			total += float64(o.Return - o.window) // the first silence is under way
-		}
+	room := o.Room
+	if room == 0 {
+		total, room = total+float64(o.Return), o.Limit // a silence is under way
+	}
+	if n > room && o.Limit > 0 {
+		total += math.Ceil(float64(n-room)/float64(o.Limit)) * float64(o.window)
 	}
 	return time.Duration(min(total, 1<<62))
 }

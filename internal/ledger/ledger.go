@@ -44,7 +44,7 @@ type Ledger struct {
 	Round  Round
 	// Pause is the end of the hold that refusals have put on the key.
 	Pause time.Time
-	// Pace is the time per call that the last exhausted round took to spend.
+	// Pace is the time per call that earlier rounds took to spend.
 	Pace time.Duration
 }
 
@@ -70,6 +70,8 @@ type Round struct {
 	Began       time.Time
 	First, Last time.Time // the round's first and last tickets
 	Sent        int
+	// Idle is the time since First in which no call was out or waiting.
+	Idle time.Duration
 	// Out counts the calls that await an answer.
 	Out int
 	// Lost counts the calls that ended with no usable quota. The server may
@@ -93,8 +95,9 @@ type Reading struct {
 type Turn struct {
 	// Ask is when to ask again, unless an answer comes first.
 	Ask time.Time
-	// Opens is set when the round is certainly spent or paused: no call can go
-	// before then.
+	// Closed is true if the key is paused or its round is spent.
+	Closed bool
+	// Opens is set if it is certain that no call can go before then.
 	Opens time.Time
 }
 
@@ -104,7 +107,7 @@ func (l *Ledger) Next(now time.Time) Turn {
 	r := &l.Round
 	switch {
 	case now.Before(l.Pause):
-		return Turn{Ask: l.Pause, Opens: l.Pause}
+		return Turn{Ask: l.Pause, Closed: true, Opens: l.Pause}
 	case r.Phase == Learning && r.Out > 0:
 		// One slow answer must not stall the key: send another after 1, 2, 4 … 64 s.
 		ask := r.Last.Add(time.Second << min(r.Out-1, 6))
@@ -117,20 +120,23 @@ func (l *Ledger) Next(now time.Time) Turn {
 	case r.Phase == Counting && r.Room <= 0:
 		end, _ := l.end()
 		if r.Most > 0 && r.Out > 0 {
-			return Turn{Ask: end} // an answer may yet show room
+			return Turn{Ask: end, Closed: true} // an answer may yet show room
 		}
-		return Turn{Ask: end, Opens: l.soonestEnd()}
+		return Turn{Ask: end, Closed: true, Opens: l.soonestEnd()}
 	}
 	return Turn{}
 }
 
-// Take claims a slot if one is free now. The ticket identifies the call to
-// [Ledger.Settle].
-func (l *Ledger) Take(now time.Time) (ticket time.Time, ok bool) {
+// Take claims a slot, if one is free now, for a call that has already waited so
+// long. The ticket identifies the call to [Ledger.Settle].
+func (l *Ledger) Take(now time.Time, waited time.Duration) (ticket time.Time, ok bool) {
 	if !l.Next(now).Ask.IsZero() {
 		return time.Time{}, false
 	}
 	r := &l.Round
+	if r.Sent > 0 && r.Out == 0 {
+		r.Idle += max(now.Sub(l.Clock)-waited, 0)
+	}
 	r.Last = l.stamp(now)
 	if r.Sent == 0 {
 		r.First = r.Last
@@ -171,9 +177,7 @@ func (l *Ledger) advance(now time.Time) {
 		return
 	}
 	r := l.Round
-	if r.Phase == Counting && r.Room <= 0 && l.Policy.Whole {
-		l.Pace = max(0, end.Sub(r.First)-l.window()) / time.Duration(r.Sent)
-	}
+	l.Pace = l.pace()
 	l.begin(now)
 	if l.Policy.Refills && (l.Policy.Whole || !now.Before(r.Last.Add(l.window()+transit))) {
 		l.Round.Phase = Counting

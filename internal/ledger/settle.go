@@ -22,11 +22,11 @@ const (
 	Dropped Outcome = iota
 	// Unsent never left this machine.
 	Unsent
-	// Served got a 2xx.
-	Served
+	// Unmetered got a 2xx with no sign of a quota, as a plain mock sends.
+	Unmetered
 	// Refused got a 429.
 	Refused
-	// Answered got any other status.
+	// Answered got any other response.
 	Answered
 )
 
@@ -75,7 +75,7 @@ func (l *Ledger) Settle(now, ticket time.Time, a Answer) {
 	default:
 		r.Lost++
 		r.LostBy = later(r.LostBy, earlier(now, ticket.Add(transit)))
-		if a.Outcome == Served && l.Policy.Limit == 0 {
+		if a.Outcome == Unmetered && l.Policy.Limit == 0 {
 			r.Phase = Unpaced
 		}
 	}
