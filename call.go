@@ -142,7 +142,6 @@ func (op operation) request(ctx context.Context) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	req.Header["Accept"] = []string{"application/json"}
 	if op.body != nil {
 		req.Header["Content-Type"] = []string{"application/json"}
 	}
@@ -154,9 +153,11 @@ func readBody(resp *http.Response) ([]byte, error) {
 	if resp.ContentLength > maxResponse {
 		return nil, errTooLarge
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse+1))
-	if len(body) > maxResponse {
+	var body bytes.Buffer
+	body.Grow(int(max(resp.ContentLength, 0)) + bytes.MinRead)
+	n, err := body.ReadFrom(io.LimitReader(resp.Body, maxResponse+1))
+	if n > maxResponse {
 		err = errTooLarge
 	}
-	return body, err
+	return body.Bytes(), err
 }

@@ -1,0 +1,4 @@
+// Command bench races the client against its peers.
+package main
+
+func main() {}
