@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -112,13 +113,12 @@ func withSentKey(req *http.Request, key credential) *http.Request {
 	return req.WithContext(context.WithValue(req.Context(), sentKey{}, key))
 }
 
-// withoutKey returns a copy of body in which resp's key is hidden. A key of
-// under 8 bytes is no secret, and hiding it would garble the text.
+// withoutKey returns a copy of body in which resp's key is hidden.
 func withoutKey(resp *http.Response, body []byte) []byte {
 	if resp.Request != nil {
 		if c, ok := resp.Request.Context().Value(sentKey{}).(credential); ok {
-			if key := bareKey(c.header()); len(key) >= 8 {
-				return bytes.ReplaceAll(body, []byte(key), []byte("REDACTED"))
+			if key := apikey.Bare(c.header()); len(key) >= apikey.MinLength {
+				return bytes.ReplaceAll(body, []byte(key), []byte(apikey.Redacted))
 			}
 		}
 	}

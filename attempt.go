@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/stock"
 )
 
 // attempt is one sending of a call. Its context lives until the response body
@@ -38,7 +39,7 @@ func (c *call) send(body io.ReadCloser) {
 	out.Header["Authorization"] = []string{c.key.header()}
 	out.Body = body
 
-	base := c.baseTransport()
+	base := stock.Or(c.base)
 	resp, err := base.RoundTrip(out) //nolint:bodyclose // through a.Close
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")

@@ -2,6 +2,7 @@ package unifapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+
+	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
 // maxResponse is the largest response body that a typed call reads.
@@ -84,7 +87,7 @@ func encodeBody(body any) ([]byte, error) {
 
 func fetch[T any](ctx context.Context, c *http.Client, op operation) (*Response[T], error) {
 	var r Response[T]
-	e, err := op.do(ctx, c, func(d *decoder) { d.value(&r.Data) })
+	e, err := op.do(ctx, c, func(d *jsonwalk.Walker) { d.Value(&r.Data) })
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +107,7 @@ type operation struct {
 
 // do makes the call, and has readData decode the envelope's data. Even with an
 // error, the envelope holds what is known of the request id and the billing.
-func (op operation) do(ctx context.Context, c *http.Client, readData func(*decoder)) (envelope, error) {
+func (op operation) do(ctx context.Context, c *http.Client, readData func(*jsonwalk.Walker)) (envelope, error) {
 	req, err := op.request(ctx)
 	if err != nil {
 		return envelope{}, notSent(err)
@@ -118,12 +121,9 @@ func (op operation) do(ctx context.Context, c *http.Client, readData func(*decod
 		return envelope{requestID: failure.RequestID, billing: failure.Billing}, failure
 	}
 
-	var e envelope
-	body, err := readBody(resp)
-	if err == nil {
-		e, err = decodeEnvelope(body, readData)
-	}
-	if err != nil {
+	body, readErr := readBody(resp)
+	e, err := decodeEnvelope(body, readData) // even part of a body may hold the billing
+	if err = cmp.Or(readErr, err); err != nil {
 		return e, &DecodeError{Body: body, RequestID: e.requestID, Billing: e.billing, Err: err}
 	}
 	return e, nil

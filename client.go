@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/unifapi/unifapi/internal/instant"
 )
 
 // NewClient returns a client that sends apiKey to UnifAPI, paces its calls and
@@ -28,6 +30,7 @@ type Option func(*config) error
 type config struct {
 	origin            origin
 	base              http.RoundTripper // nil for the default
+	instant           bool              // base is a recording, so nothing waits
 	pacers            *registry
 	attemptTimeout    time.Duration
 	maxHold           time.Duration
@@ -84,6 +87,7 @@ func WithTransport(base http.RoundTripper) Option {
 			return errors.New("WithTransport: the transport is itself a *unifapi.Transport, so each call would be paced twice")
 		}
 		c.base = base
+		_, c.instant = base.(instant.Transport)
 		return nil
 	}
 }

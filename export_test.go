@@ -2,10 +2,7 @@ package unifapi
 
 import "net/http"
 
-var (
-	ReadAnswer     = readAnswer
-	TunedTransport = tunedTransport
-)
+var ReadAnswer = readAnswer
 
 // PacerCount is the number of keys that client's registry remembers.
 func PacerCount(client *http.Client) int {

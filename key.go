@@ -5,7 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"strings"
-	"unicode"
+
+	"github.com/unifapi/unifapi/internal/apikey"
 )
 
 // keyID names a key at an origin without giving the key away.
@@ -24,7 +25,7 @@ var errNoKey = errors.New("no API key: pass one to NewClient, or set the request
 
 // clientCredential makes a credential of a key as people paste it.
 func clientCredential(o *origin, pasted string) (credential, error) {
-	key := bareKey(pasted)
+	key := apikey.Bare(pasted)
 	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return credential{}, errors.New("the API key has a space, a line break or a character outside ASCII in it")
 	}
@@ -33,20 +34,11 @@ func clientCredential(o *origin, pasted string) (credential, error) {
 
 // newCredential makes a credential of an Authorization header.
 func newCredential(o *origin, header string) (credential, error) {
-	key := bareKey(header)
+	key := apikey.Bare(header)
 	if key == "" {
 		return credential{}, errNoKey
 	}
 	header = strings.TrimSpace(header)
 	id := sha256.Sum256([]byte(o.String() + " " + key))
 	return credential{header: func() string { return header }, id: id, label: hex.EncodeToString(id[:4])}, nil
-}
-
-// bareKey strips the space, byte order mark and Bearer scheme around a key.
-func bareKey(s string) string {
-	s = strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' })
-	if scheme, key, _ := strings.Cut(s, " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(key)
-	}
-	return s
 }

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
 // maxEmptyPages is how many pages in a row may have no rows and promise more.
@@ -63,8 +65,8 @@ func Pages[T any](ctx context.Context, c *http.Client, path string, query url.Va
 			op.query = maps.Clone(base)
 			op.query.Set(name, at)
 		}
-		f.envelope, err = op.do(ctx, c, func(d *decoder) { f.raw = d.value(&f.items) })
-		f.next, f.last = f.pagination.NextCursor, !f.pagination.HasMore
+		f.envelope, err = op.do(ctx, c, func(d *jsonwalk.Walker) { f.raw = d.Value(&f.items) })
+		f.next, f.cursor, f.last = f.pagination.NextCursor, f.pagination.NextCursor, !f.pagination.HasMore
 		return f, err
 	})
 }
@@ -75,7 +77,9 @@ type fetched[T any] struct {
 	items []T
 	raw   []byte // the items' JSON
 	next  string
-	last  bool
+	// cursor is the part of next that the server chose.
+	cursor string
+	last   bool
 }
 
 // pages follows a listing from one position to the next, and guards against
@@ -83,6 +87,7 @@ type fetched[T any] struct {
 func pages[T any](from string, fetch func(at string) (fetched[T], error)) iter.Seq2[Page[T], error] {
 	return func(yield func(Page[T], error) bool) {
 		g := pagingGuard{seed: maphash.MakeSeed(), seen: map[uint64]bool{}}
+		g.firstSight([]byte(from))
 		for at := from; ; {
 			f, err := fetch(at)
 			page := Page[T]{RequestID: f.requestID, Billing: f.billing, Next: at}
@@ -101,7 +106,7 @@ func pages[T any](from string, fetch func(at string) (fetched[T], error)) iter.S
 			case f.last:
 				page.Next, page.Last = "", true
 			default:
-				if err = g.checkStep(at, f.next, len(f.items)); err == nil {
+				if err = g.checkStep(f.cursor, len(f.items)); err == nil {
 					page.Next = f.next
 				}
 			}
@@ -124,23 +129,22 @@ type pagingGuard struct {
 	empty int // pages in a row
 }
 
-func (g *pagingGuard) firstSight(page []byte) bool {
-	hash := maphash.Bytes(g.seed, page)
+func (g *pagingGuard) firstSight(text []byte) bool {
+	hash := maphash.Bytes(g.seed, text)
 	seen := g.seen[hash]
 	g.seen[hash] = true
 	return !seen
 }
 
 // checkStep says why a listing must not go on from a page of so many rows.
-func (g *pagingGuard) checkStep(at, next string, rows int) error {
-	g.seen[maphash.String(g.seed, at)] = true
+func (g *pagingGuard) checkStep(next string, rows int) error {
 	if g.empty++; rows > 0 {
 		g.empty = 0
 	}
 	switch {
 	case next == "":
 		return fmt.Errorf("%w: the server has more, but sent no cursor", ErrBrokenPaging)
-	case g.seen[maphash.String(g.seed, next)]:
+	case !g.firstSight([]byte(next)):
 		return fmt.Errorf("%w: the server sent the cursor %q again", ErrBrokenPaging, next)
 	case g.empty >= maxEmptyPages:
 		return fmt.Errorf("%w: the server sent %d empty pages in a row", ErrBrokenPaging, g.empty)

@@ -147,9 +147,20 @@ func TestPostList(t *testing.T) {
 			map[string]any{"cursor": "a"}, `{"results":[8],"cursor":"b","total_count":9} {"results":[9],"total_count":9}`,
 			`{"cursor":"a"} {"cursor":"b"}`, []int{8, 9}, nil,
 		},
-		"the offset is ignored": {
+		"a page again": {
 			nil, `{"offset":0,"results":[1]} {"offset":1,"results":[1]}`, `{"offset":0} {"offset":1}`, []int{1}, unifapi.ErrBrokenPaging,
 		},
+		"the offset is ignored": {
+			nil, `{"offset":0,"results":[1]} {"offset":0,"results":[2]}`, `{"offset":0} {"offset":1}`, []int{1}, unifapi.ErrBrokenPaging,
+		},
+		"a token again": {
+			nil, `{"cursor":"a","results":[1]} {"cursor":"a","results":[2]}`, `{"offset":0} {"cursor":"a"}`, []int{1, 2}, unifapi.ErrBrokenPaging,
+		},
+		"the total comes once, and a token outlasts an empty page": {
+			nil, `{"total_count":3,"cursor":"a","results":[1]} {"cursor":"b","results":[]} {"results":[2]} {"results":[3]}`,
+			`{"offset":0} {"cursor":"a"} {"cursor":"b"} {"offset":2}`, []int{1, 2, 3}, nil,
+		},
+		"nothing found": {nil, `{"total_count":0}`, `{"offset":0}`, nil, nil},
 	} {
 		var replies []reply
 		for data := range strings.FieldsSeq(c.data) {
@@ -176,7 +187,7 @@ func TestPostListRefusesBadInput(t *testing.T) {
 			t.Errorf("%+v gave %v", c, err)
 		}
 	}
-	for _, data := range []string{`{"id":1}`, `[1]`} {
+	for _, data := range []string{`{"id":1}`, `[1]`, `{"total_count":2,"items":[1,2]}`} {
 		_, err := collect(t, unifapi.PostList[int](t.Context(), newScript(reply{body: `{"data":` + data + `}`}).client(), "/a", nil))
 		if _, ok := errors.AsType[*unifapi.DecodeError](err); !ok {
 			t.Errorf("data of %s gave %v", data, err)

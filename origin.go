@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/unifapi/unifapi/internal/apikey"
 )
 
 // origin is where the API lives: the only place that the key is sent to.
@@ -86,7 +88,7 @@ func (o *origin) withoutKeys(req *http.Request) *http.Request {
 			continue
 		}
 		req = req.Clone(req.Context())
-		for _, name := range []string{"Authorization", "X-API-Key", "X-UnifAPI-Key"} {
+		for _, name := range apikey.Headers {
 			if req.Header.Get(name) == hop.Header.Get(name) {
 				req.Header.Del(name)
 			}

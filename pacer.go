@@ -38,7 +38,7 @@ type pacer struct {
 
 // admit blocks until c may be sent, and returns a ticket for settle.
 func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err error) {
-	if err := c.interrupted(); err != nil {
+	if err := c.interrupted(); err != nil || c.instant {
 		return time.Time{}, 0, err
 	}
 
@@ -178,6 +178,9 @@ func (p *pacer) leave(w *waiter) {
 
 // settle reports how an admitted call ended.
 func (p *pacer) settle(c *call, ticket time.Time, a ledger.Answer) {
+	if c.instant {
+		return
+	}
 	a.MaxHold = c.maxHold
 	p.mu.Lock()
 	defer p.mu.Unlock()

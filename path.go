@@ -13,6 +13,9 @@ func target(path string, query url.Values) (string, error) {
 		return "", notSent(fmt.Errorf("the path has %s: escape each value in it with url.PathEscape, "+
 			"and pass parameters in the query argument", what))
 	}
+	if strings.HasPrefix(path, "https://") || strings.HasPrefix(path, "http://") {
+		return refuse("a scheme and host, which come from the client")
+	}
 	if i := strings.IndexAny(path, "?#"); i >= 0 {
 		return refuse(fmt.Sprintf("a %q", path[i]))
 	}

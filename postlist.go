@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
 // tokenNames are the names under which a paging token comes back and is sent.
@@ -29,48 +32,72 @@ func PostList[T any](ctx context.Context, c *http.Client, path string, body any)
 // PostPages is [Pages] for the operations of [PostList].
 func PostPages[T any](ctx context.Context, c *http.Client, path string, body any, from string) iter.Seq2[Page[T], error] {
 	base, start, bodyErr := splitBody(body)
-	return pages(from, func(at string) (f fetched[T], err error) {
-		here := start
-		if err = bodyErr; err == nil && at != "" {
-			here, err = parsePosition(at)
-		}
-		if err != nil {
-			return f, notSent(err)
-		}
+	return func(yield func(Page[T], error) bool) {
+		l := postListing[T]{path: path, base: base}
+		pages(from, func(at string) (fetched[T], error) {
+			here, err := start, bodyErr
+			if err == nil && at != "" {
+				here, err = parsePosition(at)
+			}
+			if err != nil {
+				return fetched[T]{}, notSent(err)
+			}
+			return l.fetch(ctx, c, here)
+		})(yield)
+	}
+}
 
-		var next position
-		var total *int
-		op := operation{method: http.MethodPost, path: path, body: here.body(base)}
-		f.envelope, err = op.do(ctx, c, func(d *decoder) {
-			d.object(func(name string) {
-				switch {
-				case name == "results":
-					f.raw = d.value(&f.items)
-				case name == "total_count":
-					d.value(&total)
-				case slices.Contains(tokenNames, name):
-					var token string
-					if d.value(&token); token != "" {
-						next.name, next.token = name, token
-					}
-				default:
-					d.skip()
+// postListing is one pass over a POST operation's pages.
+type postListing[T any] struct {
+	path  string
+	base  map[string]json.RawMessage
+	total *int // the last one stated
+}
+
+func (l *postListing[T]) fetch(ctx context.Context, c *http.Client, here position) (f fetched[T], err error) {
+	var next position
+	servedFrom := here.offset
+	op := operation{method: http.MethodPost, path: l.path, body: here.body(l.base)}
+	f.envelope, err = op.do(ctx, c, func(d *jsonwalk.Walker) {
+		d.Object(func(name string) {
+			switch {
+			case name == "results":
+				f.raw = d.Value(&f.items)
+			case name == "total_count":
+				var total *int
+				d.Value(&total)
+				l.total = cmp.Or(total, l.total)
+			case name == "offset" && here.token == "":
+				d.Value(&servedFrom)
+			case slices.Contains(tokenNames, name):
+				var token string
+				if d.Value(&token); token != "" {
+					next.name, next.token = name, token
 				}
-			})
-			if f.raw == nil && total == nil {
-				d.fail(errors.New(`its data has no "results"`))
+			default:
+				d.Skip()
 			}
 		})
-
-		next.offset = unknownOffset
-		if here.offset != unknownOffset {
-			next.offset = here.offset + len(f.items)
+		if f.raw == nil && (l.total == nil || here.offset < *l.total) {
+			d.Fail(errors.New(`its data has no "results"`))
 		}
-		counted := total != nil && next.offset != unknownOffset
-		tokensEnded := here.token != "" && next.token == ""
-		f.next, f.last = next.String(), len(f.items) == 0 || counted && next.offset >= *total || !counted && tokensEnded
-		return f, err
 	})
+	if err == nil && len(f.items) > 0 && servedFrom < here.offset {
+		err = fmt.Errorf("%w: the server answered offset %d with the rows from %d", ErrBrokenPaging, here.offset, servedFrom)
+	}
+
+	next.offset = unknownOffset
+	if here.offset != unknownOffset {
+		next.offset = here.offset + len(f.items)
+	}
+	f.next = next.String()
+	f.cursor = cmp.Or(next.token, f.next)
+	if l.total != nil && next.offset != unknownOffset {
+		f.last = next.offset >= *l.total || len(f.items) == 0 && next.token == ""
+	} else {
+		f.last = len(f.items) == 0 || here.token != "" && next.token == ""
+	}
+	return f, err
 }
 
 // unknownOffset is the offset of a listing that began at the caller's token.

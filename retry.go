@@ -2,6 +2,7 @@ package unifapi
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -72,7 +73,8 @@ func (c *call) try() {
 		c.giveUp(err)
 		return
 	}
-	c.discardResponse()
+	previous := c.resp
+	c.resp = nil
 	c.attempts++
 	c.answer = ledger.Answer{Outcome: ledger.Dropped} // stands if a hook or the base panics
 	func() {
@@ -81,6 +83,13 @@ func (c *call) try() {
 		c.send(body)
 	}()
 
+	if previous != nil {
+		if errors.Is(c.err, ErrNotSent) { // the base declined, as a recording that ends here does
+			c.resp, c.err, c.final = previous, nil, true
+			return
+		}
+		closeBody(previous.Body)
+	}
 	switch c.answer.Outcome {
 	case ledger.Refused:
 		c.emit(Event{Kind: EventRefusal, StatusCode: c.resp.StatusCode, Wait: c.answer.Wait})
@@ -104,15 +113,10 @@ func (c *call) interrupted() error {
 func (c *call) giveUp(err error) {
 	c.final = true
 	if c.resp == nil || c.req.Context().Err() != nil || c.stop.Err() != nil && !c.billable {
-		c.discardResponse()
-		c.err = err
-	}
-}
-
-func (c *call) discardResponse() {
-	if c.resp != nil {
-		closeBody(c.resp.Body)
-		c.resp = nil
+		if c.resp != nil {
+			closeBody(c.resp.Body)
+		}
+		c.resp, c.err = nil, err
 	}
 }
 
@@ -133,7 +137,7 @@ func (c *call) retryWait() (wait time.Duration, again bool) {
 		wait = half + rand.N(half)
 	}
 	ctx := c.req.Context()
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline)-minTimeLeft < wait {
+	if deadline, ok := ctx.Deadline(); ok && !c.instant && time.Until(deadline)-minTimeLeft < wait {
 		return 0, false
 	}
 	return wait, wait <= c.maxHold && ctx.Err() == nil
@@ -170,8 +174,8 @@ func (c *call) retry() {
 				detach(c.req.Context(), c.resp, wait)
 			}
 			c.emit(event)
-			if c.answer.Outcome == ledger.Refused {
-				return 0 // the whole key is paused, so the wait is in the queue
+			if c.answer.Outcome == ledger.Refused || c.instant {
+				return 0 // a 429 pauses the whole key, so its wait is in the queue
 			}
 			return wait
 		},

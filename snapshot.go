@@ -42,7 +42,7 @@ func (t *Transport) Snapshot() Snapshot {
 	return s
 }
 
-// Estimate tells how long it will take to send the queued calls and n more, back
+// Estimate tells how long the queued calls and n more will take, back
 // to back at the recent pace, with the silences between rounds. Until Limit is
 // known, it knows of no silences.
 func (s Snapshot) Estimate(n int) time.Duration {

@@ -21,7 +21,7 @@ func TestSnapshot(t *testing.T) {
 		wait := start(t, client, 70)
 		time.Sleep(1600 * ms)
 		got := snapshot(client)
-		if got.Limit != 60 || got.Remaining != 0 || got.Queued != 10 || got.InFlight != 59 || time.Until(got.Reset).Round(sec) != 60*sec {
+		if got.Limit != 60 || got.Remaining != 0 || got.Queued != 10 || got.InFlight != 59 || time.Until(got.Reset).Truncate(sec) != 60*sec {
 			t.Errorf("at the end of a round: %+v", got)
 		}
 		if huge := got.Estimate(math.MaxInt); huge < 24*time.Hour {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+
+	"github.com/unifapi/unifapi/internal/stock"
 )
 
 // Transport is the [http.RoundTripper] behind [NewClient]. It adds the key to
@@ -41,8 +43,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return reject(req, t.configErr)
 	case req.URL == nil:
 		return reject(req, errors.New("the request has no URL"))
-	case reentered(req):
-		return cmp.Or[http.RoundTripper](t.base, tunedTransport()).RoundTrip(req)
+	case stock.Reentered(req):
+		return cmp.Or[http.RoundTripper](t.base, stock.Tuned()).RoundTrip(req)
 	case req.URL.Scheme == "" && req.URL.Host != "":
 		return reject(req, errors.New("the URL has a host but no scheme; a path starts with a single slash"))
 	case !hostless(req.URL):
@@ -56,13 +58,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
-	closeIdleConnections(t.baseTransport())
+	(&http.Client{Transport: stock.Or(t.base)}).CloseIdleConnections()
 }
 
 // route sends a request that has a full URL.
 func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if !t.origin.contains(req.URL) {
-		return t.baseTransport().RoundTrip(t.origin.withoutKeys(req))
+		return stock.Or(t.base).RoundTrip(t.origin.withoutKeys(req))
 	}
 	key, err := t.key, t.keyErr
 	if header, ok := t.origin.ownAuthorization(req); ok {

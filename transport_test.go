@@ -21,6 +21,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/internal/stock"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -174,7 +175,7 @@ func TestHTTPMockActivatedAfterTheClientWasMade(t *testing.T) {
 func TestAsTheDefaultTransport(t *testing.T) {
 	api, client := loopback(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) })
 	other, _ := loopback(t, okHandler)
-	defer func(stock http.RoundTripper) { http.DefaultTransport = stock }(http.DefaultTransport)
+	defer func(before http.RoundTripper) { http.DefaultTransport = before }(http.DefaultTransport)
 	for _, http.DefaultTransport = range []http.RoundTripper{client.Transport, sim.RoundTripFunc(client.Transport.RoundTrip)} {
 		if got := get(t.Context(), http.DefaultClient, api.URL); got.body != "Bearer "+testKey {
 			t.Errorf("got %+v", got)
@@ -202,7 +203,7 @@ func TestBurstsReuseTheirConnections(t *testing.T) {
 	for range peers.Range {
 		opened++
 	}
-	if idle := unifapi.TunedTransport().IdleConnTimeout; opened >= 2*burst || idle <= 0 || idle >= time.Minute {
+	if idle := stock.Tuned().IdleConnTimeout; opened >= 2*burst || idle <= 0 || idle >= time.Minute {
 		t.Errorf("opened %d connections, which idle for %v", opened, idle)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"time"
 )
 
@@ -67,8 +68,8 @@ func WithWorkers(n int) Option {
 //
 // Leaving the loop cancels it at once, sent calls included. So does a panic in
 // fn or inputs, which is raised again in the caller's goroutine with its stack.
-// Either way the loop ends only when fn and inputs have returned, so a sequence
-// that can block needs its own way to end.
+// The loop ends only when every fn has returned. Except after a panic it also
+// waits for inputs, so a sequence that blocks holds it until its next value.
 func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.Context, In) (Out, error), opts ...Option) iter.Seq[Result[In, Out]] {
 	c := config{workers: defaultWorkers}
 	for _, opt := range opts {
@@ -86,34 +87,47 @@ func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.
 		// send to results never blocks.
 		slots := make(chan struct{}, workers)
 		results := make(chan Result[In, Out], workers)
+		var running sync.WaitGroup
+		work := func(result Result[In, Out]) {
+			defer running.Done()
+			defer func() { results <- result }()
+			r.guard(func() {
+				result.Value, result.Err = fn(r.ctx, result.Input)
+				if f := findFatal(result.Err); f != "" {
+					r.stop(f)
+				}
+			})
+		}
 		var unstarted *Result[In, Out]
-		r.spawn(func() {
-			index := 0
-			for input := range inputs {
-				select {
-				case slots <- struct{}{}:
-				case <-r.signal.Done():
-				}
-				result := Result[In, Out]{Index: index, Input: input}
-				if err := r.unstartedError(); err != nil {
-					unstarted = &Result[In, Out]{Index: index, Input: input, Err: err}
-					return
-				}
-				r.spawn(func() {
-					result.Value, result.Err = fn(r.ctx, result.Input)
-					r.stopIfFatal(result.Err)
-					results <- result
-				})
-				index++
-			}
-		})
 		go func() {
-			r.goroutines.Wait()
-			close(results)
+			defer close(results)
+			defer running.Wait()
+			r.guard(func() {
+				index := 0
+				for input := range inputs {
+					select {
+					case slots <- struct{}{}:
+					case <-r.signal.Done():
+					}
+					if err := r.unstartedError(); err != nil {
+						unstarted = &Result[In, Out]{Index: index, Input: input, Err: err}
+						return
+					}
+					running.Add(1)
+					go work(Result[In, Out]{Index: index, Input: input})
+					index++
+				}
+			})
 		}()
 		defer func() {
 			r.abort()
-			for range results { // closed when the last goroutine has ended
+			// A panic waits for the workers, but not for inputs, which may be blocked.
+			// One slot is that of the result in hand.
+			for r.fault.Load() == nil || len(slots) > 1 {
+				if _, open := <-results; !open {
+					break
+				}
+				<-slots
 			}
 		}()
 

@@ -250,3 +250,40 @@ func TestGoexitReachesTheCaller(t *testing.T) {
 	}()
 	<-done
 }
+
+func TestAPanicDoesNotWaitForBlockedInputs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		more := make(chan struct{})
+		var returned atomic.Bool
+		defer func() {
+			if close(more); recover() == nil || !returned.Load() {
+				t.Error("want a panic, once the other worker has returned")
+			}
+		}()
+		inputs := func(yield func(int) bool) { _ = yield(0) && yield(1); <-more }
+		_ = slices.Collect(pool.Map(t.Context(), inputs, func(_ context.Context, i int) (int, error) {
+			if time.Sleep(time.Duration(i+1) * time.Second); i == 0 {
+				explode()
+			}
+			returned.Store(true)
+			return i, nil
+		}))
+	})
+}
+
+func TestA402StopsHoweverItIsWrapped(t *testing.T) {
+	noCredit := &unifapi.Error{StatusCode: http.StatusPaymentRequired}
+	for name, fn := range map[string]func(context.Context, int) (int, error){
+		"joined": func(context.Context, int) (int, error) {
+			return 0, fmt.Errorf("both: %w", errors.Join(&unifapi.Error{StatusCode: http.StatusNotFound}, noCredit))
+		},
+		"as an inner pool's stop": func(ctx context.Context, _ int) (int, error) {
+			inner := slices.Collect(pool.Map(ctx, upTo(endless), func(context.Context, int) (int, error) { return 0, noCredit }))
+			return 0, inner[len(inner)-1].Err
+		},
+	} {
+		if got := slices.Collect(pool.Map(t.Context(), upTo(9), fn, pool.WithWorkers(1))); len(got) != 2 {
+			t.Errorf("%s: got %d results", name, len(got))
+		}
+	}
+}

@@ -20,19 +20,17 @@ type run struct {
 	ctx    context.Context // for fn
 	signal halt.Signal
 	// stop keeps anything more from being sent; cancel ends sent calls too.
-	stop   context.CancelCauseFunc
-	cancel context.CancelFunc
+	stop, cancel context.CancelCauseFunc
 
-	goroutines sync.WaitGroup
-	watcher    sync.WaitGroup
-	unlink     []func() bool
-	fault      atomic.Pointer[fault]
+	watcher sync.WaitGroup
+	unlink  []func() bool
+	fault   atomic.Pointer[fault]
 }
 
 func newRun(parent context.Context) *run {
 	r := new(run)
 	r.signal.Stop, r.stop = context.WithCancelCause(parent)
-	r.signal.Abort, r.cancel = context.WithCancel(context.WithoutCancel(parent))
+	r.signal.Abort, r.cancel = context.WithCancelCause(context.WithoutCancel(parent))
 	r.signal.Why = sync.OnceValue(func() error {
 		cause := halt.ContextError(parent)
 		if cause == nil {
@@ -57,17 +55,37 @@ func newRun(parent context.Context) *run {
 	r.watcher.Go(func() {
 		<-r.signal.Done()
 		_ = sleep.For(r.ctx, grace)
-		r.cancel()
+		r.cancel(r.signal.Why())
 	})
 	return r
 }
 
-// stopIfFatal stops the run on a failure that every further call would share.
-func (r *run) stopIfFatal(err error) {
-	if e, ok := errors.AsType[*unifapi.Error](err); ok && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusPaymentRequired) {
-		// As text only: the inputs that this stops got no such response themselves.
-		r.stop(errors.New(e.Error()))
+// fatal is the text of a failure that every further call would share. It is no
+// *unifapi.Error, since the inputs that it stops got no response themselves.
+type fatal string
+
+func (f fatal) Error() string { return string(f) }
+
+// findFatal searches err's whole tree, where errors.As would stop at a 404
+// that is joined before a 402. It returns "" if there is none.
+func findFatal(err error) fatal {
+	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
+	case fatal:
+		return e
+	case *unifapi.Error:
+		if e != nil && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusPaymentRequired) {
+			return fatal(e.Error())
+		}
+	case interface{ Unwrap() error }:
+		return findFatal(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, inner := range e.Unwrap() {
+			if f := findFatal(inner); f != "" {
+				return f
+			}
+		}
 	}
+	return ""
 }
 
 // unstartedError is nil while new inputs may start.
@@ -80,25 +98,23 @@ func (r *run) unstartedError() error {
 
 func (r *run) abort() {
 	r.stop(context.Canceled)
-	r.cancel()
+	r.cancel(nil)
 }
 
-// spawn runs f on a goroutine. If f does not return, the run is aborted.
-func (r *run) spawn(f func()) {
-	r.goroutines.Go(func() {
-		returned := false
-		defer func() {
-			if !returned {
-				r.fault.CompareAndSwap(nil, &fault{recover(), debug.Stack()})
-				r.abort()
-			}
-		}()
-		f()
-		returned = true
-	})
+// guard calls f, and aborts the run if f does not return.
+func (r *run) guard(f func()) {
+	returned := false
+	defer func() {
+		if !returned {
+			r.fault.CompareAndSwap(nil, &fault{recover(), debug.Stack()})
+			r.abort()
+		}
+	}()
+	f()
+	returned = true
 }
 
-// close frees an aborted run whose goroutines have ended, and passes on a fault.
+// close frees an aborted run, and passes on a fault.
 func (r *run) close() {
 	for _, unlink := range r.unlink {
 		unlink()

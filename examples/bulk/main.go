@@ -6,6 +6,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,7 +16,9 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/unifapi/unifapi"
@@ -33,21 +36,21 @@ func main() {
 }
 
 func run(live bool, names []string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for sent calls
 	defer stop()
 	if live {
 		if len(names) == 0 {
 			return errors.New("-live needs the usernames to look up")
 		}
-		return lookUp(ctx, os.Stdout, names, os.Getenv("UNIFAPI_API_KEY"))
+		return lookUp(ctx, os.Stderr, os.Stdout, names, os.Getenv("UNIFAPI_API_KEY"))
 	}
 	server := unifapitest.NewServer(unifapitest.Config{Window: 2 * time.Second, Latency: 50 * time.Millisecond})
 	defer server.Close()
 	if len(names) == 0 {
 		names = madeUpNames(300)
 	}
-	return lookUp(ctx, os.Stdout, names, unifapitest.Key, unifapi.WithBaseURL(server.URL))
+	return lookUp(ctx, os.Stdout, io.Discard, names, unifapitest.Key, unifapi.WithBaseURL(server.URL))
 }
 
 func madeUpNames(n int) []string {
@@ -63,8 +66,9 @@ type user struct {
 	Name string `json:"name"`
 }
 
-// lookUp fetches each name's profile, and fails if any call was refused or lost.
-func lookUp(ctx context.Context, out io.Writer, names []string, key string, opts ...unifapi.Option) error {
+// lookUp writes each name's profile to profiles and its progress to out. It
+// fails if any call was refused or lost.
+func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key string, opts ...unifapi.Option) error {
 	var refused atomic.Int64
 	client := unifapi.NewClient(key, append(opts, unifapi.WithHook(func(e unifapi.Event) {
 		if e.Kind == unifapi.EventRefusal {
@@ -75,20 +79,29 @@ func lookUp(ctx context.Context, out io.Writer, names []string, key string, opts
 		return unifapi.Get[user](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
 	}
 
-	var served int
+	var served, lost int
 	var err error // the first
+	var found strings.Builder
 	progress := showProgress(out, client.Transport.(*unifapi.Transport), len(names))
 	for result := range pool.Map(ctx, slices.Values(names), profile) {
 		progress.add()
 		if result.Err == nil {
 			served++
-		} else if err == nil {
-			err = fmt.Errorf("%q: %w", result.Input, result.Err)
+			fmt.Fprintf(&found, "%q has id %q and name %q\n", result.Input, result.Value.Data.ID, result.Value.Data.Name)
+			continue
 		}
+		if !errors.Is(result.Err, pool.ErrStopped) {
+			lost++
+		}
+		err = cmp.Or(err, fmt.Errorf("%q: %w", result.Input, result.Err))
 	}
 	progress.stop()
 
-	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), len(names)-served)
+	fmt.Fprint(profiles, &found)
+	if unsent := len(names) - served - lost; unsent > 0 {
+		fmt.Fprintf(out, "stopped with %d unsent\n", unsent)
+	}
+	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), lost)
 	if refused.Load() > 0 {
 		err = errors.Join(err, errors.New("calls were refused"))
 	}

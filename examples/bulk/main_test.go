@@ -1,7 +1,7 @@
 package main
 
 import (
-	"regexp"
+	"io"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -19,7 +19,7 @@ func TestLookUp(t *testing.T) {
 	}{
 		{"clean", unifapitest.Key, false, "served 100, refused 0, lost 0\n"},
 		{"refused", unifapitest.Key, true, "served 100, refused 1, lost 0\n"},
-		{"lost", "wrong", false, "served 0, refused 0, lost 100\n"},
+		{"lost", "", false, "served 0, refused 0, lost 100\n"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 50, Keys: []string{unifapitest.Key}})
@@ -29,7 +29,7 @@ func TestLookUp(t *testing.T) {
 				}
 			}
 			var out strings.Builder
-			err := lookUp(t.Context(), &out, madeUpNames(100), c.key, inMemory(server)...)
+			err := lookUp(t.Context(), &out, io.Discard, madeUpNames(100), c.key, inMemory(server)...)
 			if !strings.HasSuffix(out.String(), c.want) || (err == nil) != (c.name == "clean") {
 				t.Errorf("%s: got %v and\n%s", c.name, err, &out)
 			}
@@ -45,23 +45,32 @@ func inMemory(server *unifapitest.Server) []unifapi.Option {
 }
 
 func TestTimeToFinish(t *testing.T) {
+	for _, latency := range []time.Duration{250 * time.Millisecond, 2 * time.Second, 10 * time.Second} {
+		checkTimeToFinish(t, latency)
+	}
+}
+
+func checkTimeToFinish(t *testing.T, latency time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 250 * time.Millisecond})
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: latency})
 		var out strings.Builder
 		start := time.Now()
-		if err := lookUp(t.Context(), &out, madeUpNames(1000), unifapitest.Key, inMemory(server)...); err != nil {
+		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(1000), unifapitest.Key, inMemory(server)...); err != nil {
 			t.Fatal(err)
 		}
 		// There is a line a second, and each is rounded to a second.
-		shown := regexp.MustCompile(`(\S+) to go`).FindAllStringSubmatch(out.String(), -1)
-		for i, match := range shown {
-			got, _ := time.ParseDuration(match[1])
-			if want := time.Since(start) - time.Duration(i+1)*time.Second; (got - want).Abs() > max(want/10, time.Second) {
-				t.Errorf("with %v to go it showed %v", want, got)
+		shown := 0
+		for i, line := range strings.Split(out.String(), "\n") {
+			if text, ok := strings.CutSuffix(line, " to go"); ok {
+				shown++
+				got, _ := time.ParseDuration(text[strings.LastIndex(text, " ")+1:])
+				if want := time.Since(start) - time.Duration(i+1)*time.Second; (got - want).Abs() > max(want/10, time.Second) {
+					t.Errorf("at a latency of %v, with %v to go, it showed %v", latency, want, got)
+				}
 			}
 		}
-		if len(shown) < 900 {
-			t.Errorf("only %d lines showed a time", len(shown))
+		if shown < 900 {
+			t.Errorf("only %d lines showed a time", shown)
 		}
 	})
 }

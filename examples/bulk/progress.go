@@ -67,6 +67,8 @@ func status(s unifapi.Snapshot, left int) string {
 		return "done"
 	case s.Limit == 0:
 		return "learning the quota"
+	case left <= s.InFlight:
+		return "waiting for the last answers"
 	}
 	text := fmt.Sprintf("quota %d/%d", s.Remaining, s.Limit)
 	if s.Remaining == 0 && !s.Reset.IsZero() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -13,8 +14,8 @@ import (
 )
 
 // line is what one run got of one user. A user's last line is Done; an earlier
-// one holds what had been paid for when a run stopped. A user who does not
-// exist is Done with no ID.
+// one holds what had been paid for when a run stopped. Error says why
+// a user is Done without being complete.
 type line struct {
 	Username string            `json:"username"`
 	ID       string            `json:"id,omitempty"`
@@ -23,6 +24,7 @@ type line struct {
 	Credits  float64           `json:"credits"`
 	Next     string            `json:"next,omitempty"`
 	Done     bool              `json:"done"`
+	Error    string            `json:"error,omitempty"`
 }
 
 // progress is where earlier runs left one user.
@@ -44,7 +46,7 @@ func openOutput(path string) (*os.File, map[string]progress, error) {
 		number++
 		var l line
 		if err := json.Unmarshal(text, &l); err != nil || l.Username == "" {
-			if !bytes.HasSuffix(text, []byte("\n")) && bytes.HasPrefix(text, []byte(`{"username"`)) {
+			if !bytes.HasSuffix(text, []byte("\n")) && strings.HasPrefix(`{"username"`, fmt.Sprintf("%.11s", text)) {
 				break // a crash tore the last line, so it is fetched again
 			}
 			if len(bytes.TrimSpace(text)) > 0 {
@@ -87,10 +89,16 @@ func readNames(path string) ([]string, error) {
 	text, err := io.ReadAll(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	var names []string
 	seen := map[string]bool{"": true}
-	for name := range strings.FieldsSeq(strings.ToLower(string(text))) {
-		if name = strings.TrimPrefix(strings.Trim(name, `",;`), "@"); !seen[name] {
+	for i, row := range strings.Split(strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), "\n") {
+		name := strings.TrimPrefix(strings.ToLower(strings.Trim(strings.TrimSpace(row), `",;`)), "@")
+		if !username.MatchString(name) {
+			return nil, fmt.Errorf("%s:%d: %q is not a username; write one a line", path, i+1, row)
+		}
+		if !seen[name] {
 			names, seen[name] = append(names, name), true
 		}
 	}
 	return names, err
 }
+
+var username = regexp.MustCompile(`^\w*$`)

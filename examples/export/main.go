@@ -22,6 +22,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/unifapi/unifapi"
@@ -55,7 +56,7 @@ func run(live bool, out string, credits int, args []string) (err error) {
 		}
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for sent calls
 	defer stop()
 	if live {
@@ -81,25 +82,30 @@ func export(ctx context.Context, log io.Writer, client *http.Client, names []str
 		return fetch(ctx, client, name, written[name])
 	}) {
 		l := result.Value // beside an error, this is the part that was paid for
-		credits += l.Credits
-		if l.Done || l.Profile != nil || len(l.Posts) > 0 {
+		if e, ok := errors.AsType[*unifapi.Error](result.Err); ok && slices.Contains(hopeless, e.Type) {
+			l.Done, l.Error = true, e.Type
+		}
+		if l.Done || l.Credits > 0 || l.Profile != nil || len(l.Posts) > 0 {
 			if err := json.NewEncoder(file).Encode(l); err != nil {
 				return err
 			}
 		}
-		if l.Done {
+		if credits += l.Credits; l.Done {
 			left--
 		}
 		if result.Err != nil && !errors.Is(result.Err, pool.ErrStopped) {
 			fmt.Fprintf(log, "%q: %v\n", result.Input, result.Err)
 		}
 	}
-	fmt.Fprintf(log, "%s: %d users written, %d skipped, %.0f credits spent\n", path, len(todo)-left, len(names)-len(todo), credits)
+	fmt.Fprintf(log, "%s: %d users done, %d skipped, %.10g credits spent\n", path, len(todo)-left, len(names)-len(todo), credits)
 	if left > 0 {
-		return fmt.Errorf("%d users are unfinished; run it again to resume", left)
+		return fmt.Errorf("%d users are unfinished; what was paid for is saved, so run it again to resume", left)
 	}
 	return file.Close()
 }
+
+// hopeless are the API's errors that a rerun would only buy again.
+var hopeless = []string{"not_found", "invalid_id"}
 
 // fetch gets what is missing of one user.
 func fetch(ctx context.Context, client *http.Client, name string, before progress) (line, error) {
@@ -107,12 +113,17 @@ func fetch(ctx context.Context, client *http.Client, name string, before progres
 	if l.ID == "" {
 		resp, err := unifapi.Get[json.RawMessage](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
 		if e, ok := errors.AsType[*unifapi.Error](err); ok {
-			l.Credits, l.Done = e.Billing.CreditsCharged, e.StatusCode == http.StatusNotFound // asking again will not help
+			l.Credits = e.Billing.CreditsCharged
+		} else if e, ok := errors.AsType[*unifapi.DecodeError](err); ok {
+			l.Credits = e.Billing.CreditsCharged
 		}
 		if resp == nil {
 			return l, err
 		}
-		l.Profile, l.ID, l.Credits = resp.Data, idOf(resp.Data), resp.Billing.CreditsCharged
+		if l.Profile, l.ID, l.Credits = resp.Data, idOf(resp.Data), resp.Billing.CreditsCharged; l.ID == "" {
+			l.Done, l.Error = true, "the profile has no id"
+			return l, errors.New(l.Error)
+		}
 	}
 	for page, err := range unifapi.Pages[json.RawMessage](ctx, client, "/x/users/"+url.PathEscape(l.ID)+"/tweets", nil, l.Next) {
 		// A page that was cut short comes again in full.
@@ -126,9 +137,12 @@ func fetch(ctx context.Context, client *http.Client, name string, before progres
 	return l, nil
 }
 
-// idOf returns a record's id, which may be a string or a number.
+// idOf returns a record's id, which may be a string or a number, or else "".
 func idOf(record json.RawMessage) string {
-	var r struct{ ID json.Number }
-	_ = json.Unmarshal(record, &r) // Pages refuses the path of an empty id
-	return r.ID.String()
+	var r struct{ ID json.RawMessage }
+	var id string
+	if json.Unmarshal(record, &r) == nil && json.Unmarshal(r.ID, &id) != nil {
+		return string(r.ID)
+	}
+	return id
 }

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -44,7 +46,7 @@ func TestRerunFinishesAndPaysOnce(t *testing.T) {
 				t.Fatalf("%s: the first run was taken for complete", c.name)
 			}
 			data, _ := os.ReadFile(path)
-			if err := os.WriteFile(path, append(data, `{"username":"torn`...), 0o600); err != nil {
+			if err := os.WriteFile(path, append(data, `{"user`...), 0o600); err != nil {
 				t.Fatal(err)
 			}
 			server.SetCredits(price)
@@ -92,6 +94,38 @@ func TestNamesAsPeopleSaveThem(t *testing.T) {
 		}
 		if got, err := readNames(path); err != nil || !slices.Equal(got, []string{"ada", "bo"}) {
 			t.Errorf("%q gave %q, %v", text, got, err)
+		}
+	}
+}
+
+func TestALineThatIsNoUsernameBuysNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "names.txt")
+	if err := os.WriteFile(path, []byte("ada\nAda Lovelace\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := readNames(path); err == nil || !strings.Contains(err.Error(), "names.txt:2") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFailuresAreCountedAndOnlyHopelessOnesAreDone(t *testing.T) {
+	for _, c := range []struct {
+		status     int
+		body, want string
+	}{
+		{404, `<html>`, "0 users done, 0 skipped, 0 credits"},
+		{404, `{"error":{"type":"not_found","billing":{"credits_charged":2}}}`, "1 users done, 0 skipped, 2 credits"},
+		{200, `{"billing":{"credits_charged":7}}`, "0 users done, 0 skipped, 7 credits"},
+		{200, `{"data":{},"billing":{"credits_charged":1}}`, "1 users done, 0 skipped, 1 credits"},
+	} {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(c.status)
+			fmt.Fprint(w, c.body)
+		})})
+		var log strings.Builder
+		_ = export(t.Context(), &log, server.Client(), []string{"ada"}, filepath.Join(t.TempDir(), "out.jsonl"))
+		if !strings.Contains(log.String(), c.want) {
+			t.Errorf("%s: got %s", c.body, &log)
 		}
 	}
 }

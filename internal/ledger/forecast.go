@@ -13,20 +13,20 @@ type Outlook struct {
 	// Return is how long until the quota is back if nothing more is sent.
 	Return time.Duration
 
-	window, pace time.Duration
+	window, pace, latency time.Duration
 }
 
 // Outlook reports the budget at now.
 func (l *Ledger) Outlook(now time.Time) Outlook {
 	l.advance(now)
 	r := &l.Round
-	o := Outlook{Limit: l.Policy.Limit, window: l.window(), pace: l.pace()}
+	o := Outlook{Limit: l.Policy.Limit, window: l.window(), pace: l.pace(), latency: l.Latency}
 	switch {
 	case now.Before(l.Pause):
 		o.Return = l.Pause.Sub(now)
 	case r.Phase == Counting:
 		o.Room = max(r.Room, 0)
-		if end := l.soonestEnd(); end.After(now) {
+		if end := l.likelyEnd(); end.After(now) {
 			o.Return = end.Sub(now)
 		}
 	default:
@@ -35,29 +35,45 @@ func (l *Ledger) Outlook(now time.Time) Outlook {
 	return o
 }
 
-// pace is the time that a call adds to its round. A spent round shows it best.
+// likelyEnd is when the round ends if its calls take the usual time.
+func (l *Ledger) likelyEnd() time.Time {
+	if r := &l.Round; r.Out > 0 && l.Policy.Whole {
+		end, _ := l.end()
+		return earlier(later(r.Reset, r.Last.Add(l.Latency+l.window())), end)
+	}
+	return l.soonestEnd()
+}
+
+func (l *Ledger) timeAnswer(ticket, now time.Time) {
+	switch took := now.Sub(ticket); {
+	case ticket.IsZero():
+	case l.Latency == 0:
+		l.Latency = took
+	default:
+		l.Latency += (took - l.Latency) / 32
+	}
+}
+
+// pace is the time from one send to the next. A spent round shows it best.
 func (l *Ledger) pace() time.Duration {
-	switch r := &l.Round; {
-	case r.Phase == Counting && r.Room <= 0 && r.Sent > 0 && l.Policy.Whole:
-		return max(l.soonestEnd().Sub(r.First)-l.window()-r.Idle, 0) / time.Duration(r.Sent)
-	case l.Pace == 0 && r.Sent > 1:
+	if r := &l.Round; r.Sent > 1 && r.Phase != Learning && (l.Pace == 0 || r.Phase == Counting && r.Room <= 0) {
 		return max(r.Last.Sub(r.First)-r.Idle, 0) / time.Duration(r.Sent-1)
 	}
 	return l.Pace
 }
 
-// Time estimates how long it takes to send n calls, silences included.
+// Time estimates how long n calls take, silences included.
 func (o Outlook) Time(n int) time.Duration {
 	if n <= 0 {
 		return 0
 	}
-	total := float64(n) * float64(o.pace)
+	total := float64(n)*float64(o.pace) + float64(o.latency)
 	room := o.Room
 	if room == 0 {
 		total, room = total+float64(o.Return), o.Limit // a silence is under way
 	}
 	if n > room && o.Limit > 0 {
-		total += math.Ceil(float64(n-room)/float64(o.Limit)) * float64(o.window)
+		total += math.Ceil(float64(n-room)/float64(o.Limit)) * float64(o.window+min(o.latency, transit))
 	}
 	return time.Duration(min(total, 1<<62))
 }

@@ -46,6 +46,8 @@ type Ledger struct {
 	Pause time.Time
 	// Pace is the time per call that earlier rounds took to spend.
 	Pace time.Duration
+	// Latency is a running average of the time that an answer takes.
+	Latency time.Duration
 }
 
 // Policy is what the key has shown about its quota.
@@ -70,7 +72,8 @@ type Round struct {
 	Began       time.Time
 	First, Last time.Time // the round's first and last tickets
 	Sent        int
-	// Idle is the time since First in which no call was out or waiting.
+	// Idle is the time since First that went on learning, or in which no call was
+	// out or waiting.
 	Idle time.Duration
 	// Out counts the calls that await an answer.
 	Out int

@@ -54,6 +54,7 @@ func (l *Ledger) Settle(now, ticket time.Time, a Answer) {
 	known := l.Policy.Limit
 	if a.hasQuota() {
 		l.learn(ticket, a)
+		l.timeAnswer(ticket, now)
 	}
 	if a.Outcome == Refused {
 		l.pause(now, a)
@@ -105,6 +106,7 @@ func (l *Ledger) count(got Reading, a Answer, limitChanged bool) {
 	r := &l.Round
 	if r.Phase != Counting {
 		r.Phase, r.Room, r.Most = Counting, 0, got.Remaining
+		r.Idle = got.Arrived.Sub(r.First)
 	}
 	delay := a.Quota.Reset
 	if delay == Unknown {
