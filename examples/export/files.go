@@ -27,6 +27,8 @@ type line struct {
 	Error    string            `json:"error,omitempty"`
 }
 
+const lineStart = `{"username"`
+
 // progress is where earlier runs left one user.
 type progress struct {
 	ID, Next string
@@ -46,7 +48,7 @@ func openOutput(path string) (*os.File, map[string]progress, error) {
 		number++
 		var l line
 		if err := json.Unmarshal(text, &l); err != nil || l.Username == "" {
-			if !bytes.HasSuffix(text, []byte("\n")) && strings.HasPrefix(`{"username"`, fmt.Sprintf("%.11s", text)) {
+			if !bytes.HasSuffix(text, []byte("\n")) && strings.HasPrefix(lineStart, string(text[:min(len(text), len(lineStart))])) {
 				break // a crash tore the last line, so it is fetched again
 			}
 			if len(bytes.TrimSpace(text)) > 0 {

@@ -1,0 +1,170 @@
+package replay
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/apikey"
+	"github.com/unifapi/unifapi/internal/stock"
+)
+
+// Recorder is an [http.RoundTripper] that notes each exchange, and writes them
+// all when it is closed. It is safe for concurrent use.
+//
+// The caller gets the real responses. The file gets no credential header, no
+// cookie, and no key wherever its text recurs. A request with a key of under 8
+// bytes is refused unsent, since scrubbing such a key would corrupt bodies.
+type Recorder struct {
+	path string
+	next http.RoundTripper
+
+	// state is a func so that no fmt verb can print the secrets that it holds.
+	state func() *recording
+}
+
+type recording struct {
+	hooks []func(field, text string) string
+
+	mu        sync.Mutex
+	exchanges []exchange // in the order of their responses
+	keys      []string
+	pending   int
+	failure   error
+	closed    bool
+	outcome   error // of Close
+}
+
+// Record returns a Recorder that sends through next, or through the unifapi
+// client's default transport if next is nil. Put it beneath the client, with
+// [unifapi.WithTransport], so that it sees each attempt and the key to hide.
+func Record(path string, next http.RoundTripper, opts ...Option) *Recorder {
+	state := &recording{hooks: newConfig(opts).hooks}
+	return &Recorder{path: path, next: next, state: func() *recording { return state }}
+}
+
+// RoundTrip implements [http.RoundTripper]. It reads each body whole.
+func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	state := r.state()
+	e, body, err := readRequest(req)
+	if err == nil {
+		err = state.begin(keysIn(req.Header))
+	}
+	if err != nil {
+		state.fail(err)
+		return nil, err
+	}
+	resp, err := r.send(req, body, &e)
+	if err != nil {
+		state.fail(fmt.Errorf("%s %s failed: %w", e.method, e.url, err))
+	}
+	state.end(e)
+	return resp, err
+}
+
+// send makes the call, and completes e with its response.
+func (r *Recorder) send(req *http.Request, body []byte, e *exchange) (*http.Response, error) {
+	out := *req
+	if req.Body != nil && req.Body != http.NoBody {
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	resp, err := stock.Or(r.next).RoundTrip(&out)
+	if err != nil {
+		return nil, err
+	}
+	if body, err = readAndClose(resp.Body); err != nil {
+		return nil, fmt.Errorf("replay: reading the response body: %w", err)
+	}
+	e.status, e.response = resp.StatusCode, newMessage(resp.Header, body)
+	resp.Body = io.NopCloser(bytes.NewReader(slices.Clone(body)))
+	return resp, nil
+}
+
+// Close writes the file atomically, with its folders. If a call failed or is
+// still in flight, it returns an error and leaves any earlier file as it was.
+func (r *Recorder) Close() error {
+	state := r.state()
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	if state.closed {
+		return state.outcome
+	}
+	state.closed = true
+	err := state.failure
+	switch {
+	case err != nil:
+		err = errors.New(newScrubber(state.keys, state.hooks).text("url", err.Error()))
+	case state.pending > 0:
+		err = fmt.Errorf("%d calls are still in flight", state.pending)
+	default:
+		err = state.write(r.path)
+	}
+	if err != nil {
+		state.outcome = fmt.Errorf("replay: %s was not written: %w", r.path, err)
+	}
+	return state.outcome
+}
+
+func (r *recording) begin(keys []string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return fmt.Errorf("replay: the recorder is closed (%w)", unifapi.ErrNotSent)
+	}
+	for _, key := range keys {
+		if len(key) < apikey.MinLength {
+			return fmt.Errorf("replay: the key is too short to scrub without corrupting bodies; use one of at least %d bytes (%w)",
+				apikey.MinLength, unifapi.ErrNotSent)
+		}
+		if !slices.Contains(r.keys, key) {
+			r.keys = append(r.keys, key)
+		}
+	}
+	r.pending++
+	return nil
+}
+
+func (r *recording) end(e exchange) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pending--; e.status != 0 {
+		r.exchanges = append(r.exchanges, e)
+	}
+}
+
+func (r *recording) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failure = cmp.Or(r.failure, err)
+}
+
+// write scrubs only now, when every key is known. It sorts by request, so that
+// the order of goroutines leaves no mark on the file; repeats keep their order.
+func (r *recording) write(path string) error {
+	type sortable struct {
+		id identity
+		exchange
+	}
+	s := newScrubber(r.keys, r.hooks)
+	all := make([]sortable, len(r.exchanges))
+	for i, e := range r.exchanges {
+		e = s.exchange(e)
+		id, err := identify(e)
+		if err != nil {
+			return fmt.Errorf("after scrubbing a request, %w", err)
+		}
+		all[i] = sortable{id, e}
+	}
+	slices.SortStableFunc(all, func(a, b sortable) int { return slices.Compare(a.id[:], b.id[:]) })
+	entries := make([]harEntry, len(all))
+	for i, e := range all {
+		entries[i] = newEntry(e.exchange)
+	}
+	return writeFile(path, entries)
+}
