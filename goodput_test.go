@@ -61,3 +61,13 @@ func TestGoodput(t *testing.T) {
 	goodput{"64 workers", sim.Scenario{}, 0.95, 9}.check(t, unifapitest.Sliding, alone)
 	goodput{"64 workers", sim.Scenario{}, 0.95, 9}.check(t, unifapitest.Bucket, alone)
 }
+
+func TestGoodputBesideOtherSpenders(t *testing.T) {
+	for _, rule := range vendorRules {
+		goodput{"2 replicas", sim.Scenario{Workers: 120, Replicas: 2}, 0.90, 100}.check(t, rule, alone)
+		goodput{"4 replicas", sim.Scenario{Workers: 120, Replicas: 4}, 0.90, 150}.check(t, rule, alone)
+		goodput{"2 replicas, 30 s apart", sim.Scenario{Workers: 120, Replicas: 2, Stagger: 30 * time.Second}, 0.6, 200}.check(t, rule, alone)
+		goodput{"4 replicas, 17 s apart", sim.Scenario{Workers: 120, Replicas: 4, Stagger: 17 * time.Second}, 0.6, 200}.check(t, rule, alone)
+	}
+	goodput{"a rival", sim.Scenario{Workers: 120, Rival: 3 * time.Second}, 0.85, 10}.check(t, unifapitest.Anchored, alone)
+}

@@ -27,7 +27,7 @@ type call struct {
 	pacer *pacer
 	body  requestBody
 	stop  *halt.Signal // of the pool that made the call, if any
-	place uint64       // in the pacer's queue; a retry keeps it
+	place uint64       // in the pacer's queue; a retry keeps it, but for the last
 
 	attempts int
 	billable bool // the API may have served an attempt
@@ -62,6 +62,10 @@ func (c *call) do() (*http.Response, error) {
 
 // try waits for a slot and makes one attempt.
 func (c *call) try() {
+	if c.attempts == c.maxRetries && c.attempts > 1 {
+		// At the head, the last attempt would again be the one to test the key.
+		c.place = 0
+	}
 	ticket, waited, err := c.pacer.admit(c)
 	if err != nil {
 		c.giveUp(err)

@@ -18,6 +18,8 @@ const (
 	margin = 50 * time.Millisecond
 	// minPause is the shortest pause after a refusal.
 	minPause = time.Second
+	// waryRounds is how long a refusal is remembered.
+	waryRounds = 3
 	// defaultWindow is the vendor's documented window, used until one is seen.
 	defaultWindow = time.Minute
 	// maxSkew is how far the ledger's clock may lead its caller's.
@@ -44,6 +46,10 @@ type Ledger struct {
 	Round  Round
 	// Pause is the end of the hold that refusals have put on the key.
 	Pause time.Time
+	// Wary counts the rounds in which to allow for another spender of the key.
+	Wary int
+	// Rebuffed counts the rounds in which to remember a silence that was broken.
+	Rebuffed int
 	// Pace is the time per call that earlier rounds took to spend.
 	Pace time.Duration
 	// Latency is a running average of the time that an answer takes.
@@ -69,7 +75,9 @@ type Policy struct {
 type Round struct {
 	Phase Phase
 	// Began is older than every ticket of this round, and of no earlier one.
-	Began       time.Time
+	Began time.Time
+	// Opened is when the budget became known.
+	Opened      time.Time
 	First, Last time.Time // the round's first and last tickets
 	Sent        int
 	// Idle is the time since First that went on learning, or in which no call was
@@ -126,6 +134,13 @@ func (l *Ledger) Next(now time.Time) Turn {
 			return Turn{Ask: end, Closed: true} // an answer may yet show room
 		}
 		return Turn{Ask: end, Closed: true, Opens: l.soonestEnd()}
+	case r.Phase == Counting && l.Wary > 0:
+		// Others may have as many calls out, unseen. Keep an eighth of the room in
+		// flight, and one more each second, so that slow answers stall nothing.
+		excess := r.Out - max(r.Room/8, 1)
+		if ask := r.Opened.Add(time.Duration(excess+1) * time.Second); excess >= 0 && now.Before(ask) {
+			return Turn{Ask: ask}
+		}
 	}
 	return Turn{}
 }
@@ -181,9 +196,10 @@ func (l *Ledger) advance(now time.Time) {
 	}
 	r := l.Round
 	l.Pace = l.pace()
+	l.Wary, l.Rebuffed = max(l.Wary-1, 0), max(l.Rebuffed-1, 0)
 	l.begin(now)
 	if l.Policy.Refills && (l.Policy.Whole || !now.Before(r.Last.Add(l.window()+transit))) {
-		l.Round.Phase = Counting
+		l.Round.Phase, l.Round.Opened = Counting, end
 		l.Round.Room, l.Round.Most = l.Policy.Limit, l.Policy.Limit
 	}
 }

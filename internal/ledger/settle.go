@@ -57,7 +57,7 @@ func (l *Ledger) Settle(now, ticket time.Time, a Answer) {
 		l.timeAnswer(ticket, now)
 	}
 	if a.Outcome == Refused {
-		l.pause(now, a)
+		l.pause(now, ticket, a)
 		return
 	}
 	r := &l.Round
@@ -106,13 +106,20 @@ func (l *Ledger) count(got Reading, a Answer, limitChanged bool) {
 	r := &l.Round
 	if r.Phase != Counting {
 		r.Phase, r.Room, r.Most = Counting, 0, got.Remaining
-		r.Idle = got.Arrived.Sub(r.First)
+		r.Opened, r.Idle = got.Arrived, got.Arrived.Sub(r.First)
+	}
+	if l.Wary > 0 && got.Remaining < r.Most {
+		l.Wary = waryRounds // more is spent than we sent, so the other is still there
 	}
 	delay := a.Quota.Reset
 	if delay == Unknown {
 		delay = l.window()
 	}
-	reset := got.Arrived.Add(min(min(delay, a.MaxHold)+margin, a.MaxHold))
+	wait := delay + margin
+	if l.Wary > 0 {
+		wait += delay / 50 // the other spender's last call may come after ours
+	}
+	reset := got.Arrived.Add(min(wait, a.MaxHold))
 
 	switch {
 	case got.Remaining < r.Newest.Remaining || got.Sent.After(r.Newest.Arrived):
@@ -126,7 +133,10 @@ func (l *Ledger) count(got Reading, a Answer, limitChanged bool) {
 		// reset between the two. This call may have been counted last.
 		r.Reset = later(r.Reset, reset)
 	}
-	r.Room = max(min(r.Room, got.Remaining), r.Newest.Remaining-r.Out-r.Lost)
+	certain := r.Newest.Remaining - r.Out - r.Lost
+	if r.Room = max(min(r.Room, got.Remaining), certain); l.Wary > 0 {
+		r.Room = certain // our own tally leaves the other spender out
+	}
 	r.Most = max(min(r.Most, got.Remaining), r.Room)
 }
 
@@ -143,8 +153,30 @@ func (l *Ledger) refund() {
 
 // pause holds the key after a refusal. What the round knew has proved wrong,
 // so the next one learns afresh.
-func (l *Ledger) pause(now time.Time, a Answer) {
-	wait := min(max(a.Wait, minPause), a.MaxHold)
-	l.Pause = later(l.Pause, now.Add(min(wait+margin, a.MaxHold)))
+func (l *Ledger) pause(now, ticket time.Time, a Answer) {
+	wait := max(a.Wait, minPause) + margin
+	if l.Policy.Refills && a.Wait >= l.window() {
+		// On a strict window each refusal restarts the silence, and another spender's
+		// may come just after ours.
+		wait += a.Wait / 100
+		if l.Wary > 0 && l.Round.Reset.IsZero() && ticket.After(l.Round.Began) {
+			wait = l.rebuff(now, wait)
+		}
+	}
+	l.Wary = waryRounds
+	l.Pause = later(l.Pause, now.Add(min(wait, a.MaxHold)))
 	l.begin(now)
+}
+
+// rebuff lengthens the wait of a ledger that kept a whole silence and was still
+// refused. Processes that take turns at that would never let the silence end. A
+// second more settles a near miss; if it happens again, they meet on the clock,
+// at a multiple of two windows.
+func (l *Ledger) rebuff(now time.Time, wait time.Duration) time.Duration {
+	again := l.Rebuffed > 0
+	l.Rebuffed = 2
+	if period := 2 * l.window(); again {
+		return now.Add(wait).Truncate(period).Add(period).Sub(now)
+	}
+	return wait + time.Second
 }

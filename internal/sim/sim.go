@@ -34,6 +34,7 @@ type Scenario struct {
 	Calls    int           // 1,000
 	Workers  int           // 64, over all replicas
 	Replicas int           // 1; each has a client of its own
+	Stagger  time.Duration // between the starts of two replicas
 	Median   time.Duration // 200 ms of handling, log-normal
 	Sigma    float64       // 0.5
 	Spent    int           // calls made on the key just before the start
@@ -214,6 +215,7 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 	var taken atomic.Int64
 	for worker := range s.Workers {
 		workers.Go(func() {
+			time.Sleep(time.Duration(worker%s.Replicas) * s.Stagger)
 			for n := int(taken.Add(1) - 1); n < s.Calls; n = int(taken.Add(1) - 1) {
 				time.Sleep(due[n] - time.Since(start))
 				if Call(ctx, clients[worker%s.Replicas], n) {
