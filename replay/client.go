@@ -18,6 +18,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/unifapi/unifapi"
@@ -75,7 +76,8 @@ func WithUpstream(next http.RoundTripper) Option {
 // With UNIFAPI_RECORD=1 a missing file is recorded instead, and with
 // UNIFAPI_RECORD=all any file is. The client then makes real calls with the key
 // in UNIFAPI_API_KEY, paced with the rest of the process. The file is written
-// when the test ends, and only if it has passed. Give each test its own file.
+// when the test ends, and only if it has passed. Give each test its own file,
+// and pass -count=1, or go test may answer from its cache and record nothing.
 func Client(t testing.TB, path string, opts ...Option) *http.Client {
 	t.Helper()
 	_, err := os.Stat(path)
@@ -97,15 +99,26 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 		unifapi.WithTransport(instant.Transport{RoundTripper: player}), unifapi.WithPrivatePacer())...)
 }
 
+// inProgress maps each file that is being recorded to the name of its test.
+var inProgress sync.Map
+
 func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 	t.Helper()
 	key := apikey.Bare(os.Getenv(keyVariable))
 	if key == "" {
 		t.Fatalf("replay: recording %s needs a key in %s", path, keyVariable)
 	}
+	absolute, _ := filepath.Abs(path)
+	if other, taken := inProgress.LoadOrStore(absolute, t.Name()); taken {
+		t.Fatalf("replay: %s is being recorded by %s; give each client its own file", path, other)
+	}
 	c := newConfig(opts)
 	recorder := Record(path, c.upstream, opts...)
 	t.Cleanup(func() {
+		defer inProgress.Delete(absolute)
+		if _, err := os.Stat(path); err == nil && recorder.state().untouched() {
+			return // as when -run skips the subtests that make the calls
+		}
 		// Cleanups run before a panicking test is marked as failed.
 		if t.Failed() || t.Skipped() || bytes.Contains(debug.Stack(), []byte("\npanic(")) {
 			recorder.state().fail(errors.New("the test did not pass"))

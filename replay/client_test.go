@@ -121,3 +121,31 @@ func TestAMissIsNotRetried(t *testing.T) {
 		t.Errorf("a 429 that was not retried when recorded gave %+v", got)
 	}
 }
+
+func TestNoRecordingIsLostToAnother(t *testing.T) {
+	t.Setenv("UNIFAPI_RECORD", "all")
+	t.Setenv("UNIFAPI_API_KEY", secret)
+	path := write(t, "earlier")
+	test := asTest(t, func(t testing.TB) {
+		replay.Client(t, path, replay.WithUpstream(upstream(echo)))
+		replay.Client(t, path, replay.WithUpstream(upstream(echo)))
+	})
+	if !strings.Contains(test.messages, "its own file") {
+		t.Errorf("two recordings of one file gave %q", test.messages)
+	}
+	if test := asTest(t, func(t testing.TB) { replay.Client(t, path, replay.WithUpstream(upstream(echo))) }); test.failed || read(t, path) != "earlier" {
+		t.Errorf("a test with no calls gave %q, and left %q", test.messages, read(t, path))
+	}
+}
+
+func TestParallelReplaysOfOneFile(t *testing.T) {
+	path := write(t, har(entry(origin, `{"status":429,"headers":[{"name":"Retry-After","value":"500"}]}`), good))
+	for i := range 8 {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			if got := call(replay.Client(t, path), "", "GET /"); got.status != http.StatusOK {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+}

@@ -44,7 +44,8 @@ var codecs = map[string]codec{
 
 // codings lists a message's encodings, in the order that they were applied.
 func codings(header http.Header) []string {
-	names := strings.FieldsFunc(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), func(r rune) bool { return r == ',' || r == ' ' })
+	list := strings.ReplaceAll(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), "x-gzip", "gzip")
+	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 	return slices.DeleteFunc(names, func(name string) bool { return name == "identity" })
 }
 
@@ -68,9 +69,9 @@ func decompress(header http.Header, data []byte) ([]byte, bool) {
 
 // setBody replaces the body, and encodes it for the wire as the old one was.
 func (m *message) setBody(body []byte) {
-	switch old := m.body; {
-	case m.wire == nil || bytes.Equal(body, old):
-	case bytes.Equal(m.wire, old): // its encoding could not be undone
+	switch {
+	case m.wire == nil || bytes.Equal(body, m.body):
+	case m.opaque:
 		m.wire = body
 	default:
 		m.wire = body

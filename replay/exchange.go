@@ -19,7 +19,7 @@ type exchange struct {
 	method, url       string
 	request, response message
 	status            int
-	// bodiless marks an export that left the response's body out.
+	// bodiless marks an export that left the response's body out, or cut it short.
 	bodiless bool
 }
 
@@ -30,6 +30,8 @@ type message struct {
 	body []byte
 	// wire is the body as it travelled, or nil if it had no Content-Encoding.
 	wire []byte
+	// opaque marks an encoding that could not be undone.
+	opaque bool
 }
 
 // newMessage copies header, and undoes the Content-Encoding of what travelled.
@@ -42,6 +44,8 @@ func newMessage(header http.Header, travelled []byte) message {
 		m.wire = travelled
 		if body, ok := decompress(header, travelled); ok {
 			m.body = body
+		} else {
+			m.opaque = true
 		}
 	}
 	return m

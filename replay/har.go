@@ -57,8 +57,9 @@ type harResponse struct {
 	harMessage
 	Content     harContent `json:"content"`
 	RedirectURL string     `json:"redirectURL"`
-	// Error is Chrome's reason for a transfer that broke off.
-	Error json.RawMessage `json:"_error,omitempty"`
+	// Chrome and Playwright give the reason for a transfer that broke off.
+	Error       json.RawMessage `json:"_error,omitempty"`
+	FailureText json.RawMessage `json:"_failureText,omitempty"`
 }
 
 type harContent struct {

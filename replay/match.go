@@ -32,7 +32,7 @@ const (
 func identify(e exchange) (identity, error) {
 	// A browser leaves a stray % as it is, and may do so in the fragment too.
 	rawURL, _, _ := strings.Cut(e.url, "#")
-	u, err := url.Parse(strayPercent.ReplaceAllString(rawURL, "%25$1"))
+	u, err := url.Parse(percent.ReplaceAllStringFunc(rawURL, escapeStray))
 	if err != nil {
 		return identity{}, fmt.Errorf("its URL is not valid: %w", errors.Unwrap(err))
 	}
@@ -56,7 +56,14 @@ func identify(e exchange) (identity, error) {
 	}, nil
 }
 
-var strayPercent = regexp.MustCompile(`%([[:xdigit:]]?(?:[^[:xdigit:]]|$))`)
+var percent = regexp.MustCompile(`%([[:xdigit:]]{2})?`)
+
+func escapeStray(match string) string {
+	if match == "%" {
+		return "%25"
+	}
+	return match
+}
 
 func respell(s string, unescape func(string) (string, error), escape func(string) string) string {
 	if text, err := unescape(s); err == nil {
@@ -110,82 +117,31 @@ func (id identity) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s %s%s?%s", id[methodPart], id[originPart], id[pathPart], id[queryPart]), "?")
 }
 
-func (id identity) redacted() bool {
-	return slices.ContainsFunc(id[:], func(part string) bool { return strings.Contains(part, apikey.Redacted) })
+func (id identity) hidesKey() bool {
+	return slices.ContainsFunc(id[:], func(part string) bool { return strings.Contains(part, keyMark) })
 }
 
-// covers reports whether other is id with some key, or none, in place of each
-// one that was hidden.
-func (id identity) covers(other identity) bool {
+// covers reports whether other is id with something like a key in place of each
+// one that was hidden: one of keys, nothing, or a word as long as a real key.
+func (id identity) covers(other identity, keys []string) bool {
 	for i, part := range id {
-		if !fillsGaps(other[i], part, [...]string{"", "", "/", "&", `"`}[i]) {
+		if !fillsGaps(other[i], part, keys) {
 			return false
 		}
 	}
 	return true
 }
 
-// fillsGaps reports whether text is pattern, with each gap filled by a run of
-// characters that holds no separator.
-func fillsGaps(text, pattern, separator string) bool {
-	before, after, hasGap := strings.Cut(pattern, apikey.Redacted)
+func fillsGaps(text, pattern string, keys []string) bool {
+	before, after, hasGap := strings.Cut(pattern, keyMark)
 	text, ok := strings.CutPrefix(text, before)
 	if !hasGap || !ok {
 		return ok && text == ""
 	}
-	run, _, _ := strings.Cut(text, separator)
-	for end := range len(run) + 1 {
-		if fillsGaps(text[end:], after, separator) {
+	for end := range strings.IndexAny(text+" ", `/&" `) + 1 {
+		if (end == 0 || end >= apikey.MinLength || slices.Contains(keys, text[:end])) && fillsGaps(text[end:], after, keys) {
 			return true
 		}
 	}
 	return false
-}
-
-// distance is 0 between equals. A difference in the path weighs most.
-func (id identity) distance(other identity) float64 {
-	var sum float64
-	for i, weight := range [...]float64{methodPart: 1, originPart: 1, pathPart: 4, queryPart: 1, bodyPart: 1} {
-		if a, b := id[i], other[i]; a != b {
-			prefix, suffix := commonEnds(a, b)
-			sum += weight * (2 - float64(prefix+suffix)/float64(max(len(a), len(b))))
-		}
-	}
-	return sum
-}
-
-// differences tells how a request differs from the recorded id.
-func (id identity) differences(request identity) string {
-	var lines []string
-	for i, name := range partNames {
-		if id[i] != request[i] {
-			prefix, _ := commonEnds(id[i], request[i])
-			lines = append(lines, fmt.Sprintf("its %s is %#q, not %#q", name, excerpt(id[i], prefix), excerpt(request[i], prefix)))
-		}
-	}
-	return strings.Join(lines, "; ")
-}
-
-// commonEnds measures what a and b share at their start and, of the rest, at their end.
-func commonEnds(a, b string) (prefix, suffix int) {
-	shorter := min(len(a), len(b))
-	for prefix < shorter && a[prefix] == b[prefix] {
-		prefix++
-	}
-	for prefix+suffix < shorter && a[len(a)-1-suffix] == b[len(b)-1-suffix] {
-		suffix++
-	}
-	return prefix, suffix
-}
-
-// excerpt is the part of s around an offset.
-func excerpt(s string, at int) string {
-	const reach = 80
-	if at+reach < len(s) {
-		s = s[:at+reach] + "…"
-	}
-	if at > reach {
-		s = "…" + s[at-reach:]
-	}
-	return s
 }

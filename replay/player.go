@@ -28,7 +28,7 @@ type Player struct {
 	oneOrigin  bool
 	tracks     []*track // in the file's order
 	byIdentity map[identity]*track
-	redacted   []*track // those with a key in their URL or body
+	keyed      []*track // those with a key in their URL or body
 	lastKeys   atomic.Pointer[keyScrubber]
 }
 
@@ -52,36 +52,42 @@ func Load(path string, opts ...Option) (*Player, error) {
 }
 
 func (p *Player) load() error {
+	entries, err := readFile(p.path)
+	if err != nil {
+		return err
+	}
+	// An export may hold its key in the clear, where it must neither be shown nor
+	// keep another key from matching.
+	var keys []string
+	for _, e := range entries {
+		keys = append(keys, keysIn(e.request.header)...)
+	}
+	s := newScrubber(slices.DeleteFunc(keys, func(key string) bool { return key == apikey.Redacted }), nil)
+
 	origins := map[string]bool{}
-	err := readFile(p.path, func(number int, e exchange) error {
-		// An export may hold its key in the clear, where it must neither be shown
-		// nor keep another key from matching.
-		if keys := keysIn(e.request.header); slices.ContainsFunc(keys, func(key string) bool { return key != apikey.Redacted }) {
-			s := p.scrubber(keys, false)
-			e.url, e.request = s.text("url", e.url), s.message(e.request)
-		}
-		id, err := identify(e)
+	for _, e := range entries {
+		e.url, e.request.body = s.url(e.url), []byte(s.text("body", string(e.request.body)))
+		id, err := identify(e.exchange)
 		if err != nil {
-			return err
+			return fmt.Errorf("entry %d: %w", e.number, err)
 		}
 		t := p.byIdentity[id]
 		if t == nil {
-			t = &track{id: id, entry: number}
+			t = &track{id: id, entry: e.number}
 			p.tracks, p.byIdentity[id], origins[id[originPart]] = append(p.tracks, t), t, true
-			if id.redacted() {
-				p.redacted = append(p.redacted, t)
+			if id.hidesKey() {
+				p.keyed = append(p.keyed, t)
 			}
 		}
-		t.responders = append(t.responders, p.responder(number, e))
-		return nil
-	})
+		t.responders = append(t.responders, p.responder(e.number, e.exchange))
+	}
 	p.oneOrigin = len(origins) == 1
-	return err
+	return nil
 }
 
 func (p *Player) responder(number int, e exchange) httpmock.Responder {
 	if e.bodiless {
-		return httpmock.NewErrorResponder(p.failure("entry %d was exported without its response body", number))
+		return httpmock.NewErrorResponder(p.failure("entry %d was exported without its whole response body", number))
 	}
 	status, header, body := e.status, e.response.header, e.response.body
 	if e.response.wire != nil {
@@ -125,15 +131,16 @@ func (p *Player) find(e exchange) (*track, error) {
 	if id, err := p.identify(e); err == nil && p.byIdentity[id] != nil {
 		return p.byIdentity[id], nil
 	}
-	id, err := p.identify(p.scrubber(keysIn(e.request.header), true).exchange(e))
+	keys := keysIn(e.request.header)
+	id, err := p.identify(p.scrubber(keys).exchange(e))
 	if err != nil {
 		return nil, p.failure("the request cannot match: %v", err)
 	}
 	if t := p.byIdentity[id]; t != nil {
 		return t, nil
 	}
-	for _, t := range p.redacted {
-		if t.id.covers(id) {
+	for _, t := range p.keyed {
+		if t.id.covers(id, keys) {
 			return t, nil
 		}
 	}
@@ -142,7 +149,7 @@ func (p *Player) find(e exchange) (*track, error) {
 		return nil, p.failure("%s was not recorded, and nor was anything else", id)
 	}
 	nearest := slices.MinFunc(p.tracks, func(a, b *track) int { return cmp.Compare(a.id.distance(id), b.id.distance(id)) })
-	return nil, p.failure("%s was not recorded. The nearest is entry %d, %s: %s. To record anew, set %s=all",
+	return nil, p.failure("%s was not recorded. The nearest is entry %d, %s: %s. To record anew, run: %s=all go test -count=1",
 		id, nearest.entry, nearest.id, nearest.id.differences(id), recordVariable)
 }
 
@@ -155,17 +162,13 @@ func (p *Player) identify(e exchange) (identity, error) {
 }
 
 // scrubber hides keys. It remembers the last ones, which seldom change.
-func (p *Player) scrubber(keys []string, withHooks bool) scrubber {
+func (p *Player) scrubber(keys []string) scrubber {
 	last := p.lastKeys.Load()
 	if last == nil || !slices.Equal(last.keys, keys) {
-		last = &keyScrubber{keys, newScrubber(keys, nil)}
+		last = &keyScrubber{keys, newScrubber(keys, p.hooks)}
 		p.lastKeys.Store(last)
 	}
-	s := last.scrubber
-	if withHooks {
-		s.hooks = p.hooks
-	}
-	return s
+	return last.scrubber
 }
 
 type keyScrubber struct {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -16,21 +17,30 @@ import (
 	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
-// readFile visits each entry that can be replayed. Entries count from 1.
-func readFile(path string, visit func(number int, e exchange) error) error {
+// numbered is an exchange and its entry's place in the file, counted from 1.
+type numbered struct {
+	number int
+	exchange
+}
+
+// readFile returns the entries that can be replayed.
+func readFile(path string) ([]numbered, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return errors.Unwrap(err) // the caller names the path
+		return nil, errors.Unwrap(err) // the caller names the path
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.Size() > maxSize {
-		return errTooLarge
+		return nil, errTooLarge
 	}
 	data, err := readAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
-		return err
+		return nil, err
 	}
+	return parse(data)
+}
 
+func parse(data []byte) (entries []numbered, err error) {
 	w := jsonwalk.New(data)
 	within := func(wanted string, read func()) {
 		found := false
@@ -53,7 +63,7 @@ func readFile(path string, visit func(number int, e exchange) error) error {
 		if w.Value(&entry); w.Err() == nil {
 			e, ok, err := entry.exchange()
 			if w.Fail(err); ok {
-				w.Fail(visit(number+1, e))
+				entries = append(entries, numbered{number + 1, e})
 			}
 		}
 		number, entryErr = number+1, w.Err()
@@ -62,13 +72,13 @@ func readFile(path string, visit func(number int, e exchange) error) error {
 
 	switch err := w.Finish(); {
 	case entryErr != nil:
-		return fmt.Errorf("entry %d: %w", number, entryErr)
+		return nil, fmt.Errorf("entry %d: %w", number, entryErr)
 	case err != nil && number > 0:
-		return fmt.Errorf("after entry %d: %w", number, err)
+		return nil, fmt.Errorf("after entry %d: %w", number, err)
 	case err != nil:
-		return fmt.Errorf("it is not a HAR file: %w", err)
+		return nil, fmt.Errorf("it is not a HAR file: %w", err)
 	}
-	return nil
+	return entries, nil
 }
 
 // exchange reports false for an entry that got no whole HTTP response.
@@ -92,13 +102,21 @@ func (h *harEntry) exchange() (e exchange, ok bool, err error) {
 	if e.response, err = resp.message(); err != nil {
 		return e, false, fmt.Errorf("its response body: %w", err)
 	}
-	if len(e.response.body) == 0 && req.Method != http.MethodHead && resp.Status != http.StatusNoContent && resp.Status/100 != 3 {
-		if brokeOff := len(resp.Error) > len(`null`); brokeOff {
-			return e, false, nil
-		}
-		e.bodiless = resp.Content.Size > 0
+	if req.Method == http.MethodHead || resp.Status == http.StatusNoContent || resp.Status/100 == 3 {
+		return e, true, nil // no body is due, whatever the export says of one
 	}
-	return e, true, nil
+	e.bodiless = resp.lacksBody(len(e.response.body))
+	brokeOff := max(len(resp.Error), len(resp.FailureText)) > len("false") // longer than any way to say none
+	return e, !brokeOff, nil
+}
+
+// lacksBody reports a body that the export left out, or cut as Firefox does.
+func (r *harResponse) lacksBody(length int) bool {
+	if length > 0 {
+		return length > 1e6 && float64(length) < r.Content.Size
+	}
+	wireSize, _ := strconv.ParseFloat(string(r.BodySize), 64)
+	return r.Content.Size > 0 || r.Content.Text == nil && (r.Content.Size < 0 || wireSize > 0)
 }
 
 func (m *harMessage) header() http.Header {
@@ -138,8 +156,8 @@ func (r *harResponse) message() (message, error) {
 		return m, err
 	}
 	// HAR stores a body decoded, under its wire headers. A few proxies store it
-	// still compressed.
-	if content.Encoding != "" {
+	// still compressed, which shows in a size that is not its length.
+	if content.Encoding != "" && content.Size != float64(len(body)) {
 		body = newMessage(header, body).body
 	}
 	header.Del("Content-Encoding")

@@ -44,13 +44,16 @@ func TestQuirksOfExports(t *testing.T) {
 		`{"status":200,"headers":[{"name":":status","value":"200"},{"name":"vary","value":"a\nb"}],"headersSize":null,"_x":1}`:                 `map[Vary:[a b]] "" <nil>`,
 		`{"status":200,"headers":[{"name":"content-encoding","value":"br"},{"name":"content-length","value":"9"}],"content":{"text":"hi"}}`:    `map[Content-Length:[2]] "hi" <nil>`,
 		`{"status":200,"headers":[{"name":"Content-Encoding","value":"deflate"}],"content":{"encoding":"base64","text":"eJzLyAQA\nATsA0g=="}}`: `map[] "hi" <nil>`,
-		`{"status":200,"content":{"size":5}}`:                     "entry 2 was exported without its response body",
+		`{"status":200,"content":{"size":5}}`:                     "entry 2 was exported without its whole response body",
 		`{"status":304,"content":{"size":5}}`:                     `map[] "" <nil>`,
 		`{"status":200,"_error":"net::ERR_ABORTED","content":{}}`: "was not recorded",
 		`{"status":-1}`: "was not recorded",
-		`null`:          "was not recorded",
+		`{"status":200,"_error":"net::ERR_FAILED","content":{"text":"{"}}`: "was not recorded",
+		`{"status":200,"_error":null,"content":{"text":"{"}}`:              `"{" <nil>`,
+		`{"status":200,"bodySize":500,"content":{"size":0}}`:               "without its whole",
+		`null`: "was not recorded",
 	} {
-		got := call(load(t, write(t, har(entry("data:,x", `{"status":200}`), entry(origin, response)))), "", "GET /")
+		got := call(load(t, write(t, har(entry("data:,x", `{"status":200}`), entry(origin, response), entry(origin+"/%%AD%%/a%b%c", `{"status":200}`)))), "", "GET /")
 		if text := fmt.Sprintf("%v %q %v", got.header, got.body, got.err); !strings.Contains(text, want) {
 			t.Errorf("%s: got %s", response, text)
 		}
@@ -58,12 +61,12 @@ func TestQuirksOfExports(t *testing.T) {
 }
 
 func TestAnExportsKeyIsNotShown(t *testing.T) {
-	client := load(t, write(t, har(`{"request":{"method":"GET","url":"http://h/x?key=the-exports-key",
+	client := load(t, write(t, har(entry("http://h/y?key=the-exports-key", `{"status":204}`), `{"request":{"method":"GET","url":"http://h/x?key=the-exports-key",
 		"headers":[{"name":"x-api-key","value":"the-exports-key"}]},"response":{"status":200}}`)))
 	if err := call(client, "", "GET /y").err; err == nil || strings.Contains(err.Error(), "exports-key") {
 		t.Errorf("got %v", err)
 	}
-	if got := call(client, "", "GET /x?key=mine"); got.status != 200 {
+	if got := call(client, "", "GET /x?key=another-key"); got.status != 200 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -106,7 +109,7 @@ func TestBrokenFiles(t *testing.T) {
 func TestFormatVersion1(t *testing.T) {
 	client := load(t, "testdata/version1.har")
 	for line, want := range map[string]string{
-		"GET /text?key=any": "/text?key=REDACTED ", "POST /binary \xff": "/binary \xff", "GET /deflate": "x\x9c\xcb\xc8\x04\x00\x01;\x00\xd2",
+		"GET /text?key=": "/text?key=REDACTED-KEY ", "POST /binary \xff": "/binary \xff", "GET /deflate": "x\x9c\xcb\xc8\x04\x00\x01;\x00\xd2",
 	} {
 		if got := call(client, "", line); got.body != want {
 			t.Errorf("%q gave %+v", line, got)

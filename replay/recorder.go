@@ -53,6 +53,10 @@ func Record(path string, next http.RoundTripper, opts ...Option) *Recorder {
 func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	state := r.state()
 	e, body, err := readRequest(req)
+	if _, above := r.next.(*unifapi.Transport); above || req.URL.Host == "" {
+		err = fmt.Errorf("replay: the recorder belongs beneath the client, through unifapi.WithTransport, "+
+			"where it sees the key and the full URL (%w)", unifapi.ErrNotSent)
+	}
 	if err == nil {
 		err = state.begin(keysIn(req.Header))
 	}
@@ -99,7 +103,7 @@ func (r *Recorder) Close() error {
 	err := state.failure
 	switch {
 	case err != nil:
-		err = errors.New(newScrubber(state.keys, state.hooks).text("url", err.Error()))
+		err = errors.New(newScrubber(state.keys, state.hooks).url(err.Error()))
 	case state.pending > 0:
 		err = fmt.Errorf("%d calls are still in flight", state.pending)
 	default:
@@ -138,6 +142,12 @@ func (r *recording) end(e exchange) {
 	}
 }
 
+func (r *recording) untouched() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.exchanges) == 0 && r.pending == 0 && r.failure == nil
+}
+
 func (r *recording) fail(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -154,10 +164,11 @@ func (r *recording) write(path string) error {
 	s := newScrubber(r.keys, r.hooks)
 	all := make([]sortable, len(r.exchanges))
 	for i, e := range r.exchanges {
+		unsafe := s.check(e)
 		e = s.exchange(e)
 		id, err := identify(e)
-		if err != nil {
-			return fmt.Errorf("after scrubbing a request, %w", err)
+		if err = cmp.Or(unsafe, err); err != nil {
+			return fmt.Errorf("%s %s: %w", e.method, e.url, err)
 		}
 		all[i] = sortable{id, e}
 	}

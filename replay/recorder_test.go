@@ -44,6 +44,9 @@ func TestNoSecretReachesTheFile(t *testing.T) {
 			t.Errorf("under the key %q: %v", key, got.err)
 		}
 	}
+	if got := call(load(t, path), "k", line("list")); got.err == nil {
+		t.Error("a word that is no key matched in its place")
+	}
 	err := errors.Unwrap(call(load(t, path), secret, "PUT"+line(secret)[4:]).err)
 	if err == nil || strings.Contains(err.Error(), "0123456789") {
 		t.Errorf("a miss said %v", err)
@@ -55,15 +58,21 @@ func TestScrubHook(t *testing.T) {
 		if field == "X-Trace" {
 			return "trace"
 		}
-		return strings.ReplaceAll(text, "ada", "someone")
+		return strings.NewReplacer("ada@example.com", "REDACTED", `"ada"`, `"someone"`).Replace(text)
 	})
-	lines := []string{"POST " + origin + `/ada {"name":"ada"}`}
-	path, _ := record(t, upstream(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("X-Trace", "t-77"); echo(w, r) }), lines, hook)
+	lines := []string{"POST " + origin + `/p?to=ada%40example.com {"name":"ada"}`}
+	path, _ := record(t, upstream(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Trace", "t-77")
+		_, _ = io.Copy(w, r.Body)
+	}), lines, hook)
 	if text := read(t, path); strings.Contains(text, "ada") || strings.Contains(text, "t-77") {
 		t.Errorf("the file holds:\n%s", text)
 	}
-	if got := call(load(t, path, hook), "", lines[0]); got.body != `/someone {"name":"someone"}` {
+	if got := call(load(t, path, hook), "", lines[0]); got.body != `{"name":"someone"}` {
 		t.Errorf("got %+v", got)
+	}
+	if got := call(load(t, path, hook), "", strings.Replace(lines[0], "ada%40", "bob%40", 1)); got.err == nil {
+		t.Error("someone else's request matched")
 	}
 }
 
@@ -81,7 +90,7 @@ func TestBodiesComeBackByteForByte(t *testing.T) {
 			w.Close()
 			return out.String()
 		}
-		bodies := []string{encode("<é> readable"), encode("\x00\xff"), "not what it claims", encode("a " + secret)}
+		bodies := []string{encode("<é> readable"), encode("\x00\xff"), encode("a " + secret)}
 		line := "GET " + origin
 		next := slices.Clone(bodies)
 		path, live := record(t, upstream(func(w http.ResponseWriter, _ *http.Request) {
@@ -93,12 +102,12 @@ func TestBodiesComeBackByteForByte(t *testing.T) {
 		client := load(t, path)
 		for i, body := range bodies {
 			got := call(client, "", line)
-			if live[i].body != body || (got.body == body) == (i == 3) || got.header.Get("Content-Encoding") != coding {
+			if live[i].body != body || (got.body == body) == (i == 2) || got.header.Get("Content-Encoding") != coding {
 				t.Errorf("%s, body %d: live %q, replayed %+v", coding, i, live[i].body, got)
 			}
-			if coding == "gzip" && i == 3 {
+			if coding == "gzip" && i == 2 {
 				z, _ := gzip.NewReader(strings.NewReader(got.body))
-				if text, _ := io.ReadAll(z); string(text) != "a REDACTED" {
+				if text, _ := io.ReadAll(z); string(text) != "a REDACTED-KEY" {
 					t.Errorf("the scrubbed body holds %q", text)
 				}
 			}
@@ -144,11 +153,18 @@ func TestAFailedRecordingLeavesTheEarlierFile(t *testing.T) {
 					t.Errorf("a short key gave %v", err)
 				}
 			},
-			"dropped":   func(c *http.Client) { call(c, secret, "GET "+origin+"/drop?key="+url.QueryEscape(secret)) },
-			"in flight": func(c *http.Client) { go call(c, secret, "GET "+origin); synctest.Wait() },
+			"cannot be searched": func(c *http.Client) { call(c, secret, "GET "+origin+"/opaque") },
+			"would corrupt":      func(c *http.Client) { call(c, "12345678", "POST "+origin+` {"id":123456789}`) },
+			"beneath the client": func(c *http.Client) { call(c, "", "GET /x") },
+			"dropped":            func(c *http.Client) { call(c, secret, "GET "+origin+"/drop?key="+url.QueryEscape(secret)) },
+			"in flight":          func(c *http.Client) { go call(c, secret, "GET "+origin); synctest.Wait() },
 		} {
 			path := write(t, "earlier")
-			recorder := replay.Record(path, upstream(func(_ http.ResponseWriter, r *http.Request) {
+			recorder := replay.Record(path, upstream(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/opaque" {
+					w.Header().Set("Content-Encoding", "gzip")
+					fmt.Fprint(w, "not what it claims")
+				}
 				if time.Sleep(time.Second); r.URL.Path == "/drop" {
 					panic(http.ErrAbortHandler)
 				}

@@ -2,8 +2,11 @@ package replay
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -12,6 +15,9 @@ import (
 
 	"github.com/unifapi/unifapi/internal/apikey"
 )
+
+// keyMark stands where the text of a key was.
+const keyMark = apikey.Redacted + "-KEY"
 
 // secretHeaders are hidden whole, in requests and responses.
 var secretHeaders = append([]string{"Proxy-Authorization", "Cookie", "Set-Cookie"}, apikey.Headers...)
@@ -72,7 +78,7 @@ func spellings(key string) string {
 
 func (s scrubber) text(field, text string) string {
 	if s.keys != nil {
-		text = s.keys.ReplaceAllLiteralString(text, apikey.Redacted)
+		text = s.keys.ReplaceAllLiteralString(text, keyMark)
 	}
 	for _, hook := range s.hooks {
 		text = hook(field, text)
@@ -81,8 +87,42 @@ func (s scrubber) text(field, text string) string {
 }
 
 func (s scrubber) exchange(e exchange) exchange {
-	e.url, e.request, e.response = s.text("url", e.url), s.message(e.request), s.message(e.response)
+	e.url, e.request, e.response = s.url(e.url), s.message(e.request), s.message(e.response)
 	return e
+}
+
+// escapedPart is a path segment, or a name or value of a query, with an escape in it.
+var escapedPart = regexp.MustCompile(`[^/?&=]*[%+][^/?&=]*`)
+
+// url also shows hooks the escaped parts as text, which is how they know a secret.
+func (s scrubber) url(raw string) string {
+	raw = s.text("url", raw)
+	if len(s.hooks) == 0 {
+		return raw
+	}
+	return escapedPart.ReplaceAllStringFunc(raw, func(part string) string {
+		for _, unescape := range []func(string) (string, error){url.PathUnescape, url.QueryUnescape} {
+			if text, err := unescape(part); err == nil {
+				if scrubbed := s.text("url", text); scrubbed != text {
+					return strings.ReplaceAll(url.QueryEscape(scrubbed), "+", "%20")
+				}
+			}
+		}
+		return part
+	})
+}
+
+// check says why e cannot be stored safely.
+func (s scrubber) check(e exchange) error {
+	for _, m := range []message{e.request, e.response} {
+		if m.opaque {
+			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets", codings(m.header))
+		}
+		if s.keys != nil && s.keys.Match(m.body) && json.Valid(m.body) && !json.Valid(s.keys.ReplaceAllLiteral(m.body, []byte(keyMark))) {
+			return errors.New("the key is so short or plain that scrubbing it would corrupt the body")
+		}
+	}
+	return nil
 }
 
 func (s scrubber) message(m message) message {

@@ -37,7 +37,10 @@ func writeFile(path string, entries []harEntry) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return atomic.WriteFile(path, &out)
+	if err := atomic.WriteFile(path, &out); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o644) // a source file like any other, not a private temporary one
 }
 
 // newEntry gives times a fixed value: replay has no use for them, and they would

@@ -10,7 +10,7 @@ import (
 
 // The recording was made against unifapitest, not the real API, with:
 //
-//	UNIFAPI_RECORD=all UNIFAPI_API_KEY=any-made-up-key go test ./examples/replay
+//	UNIFAPI_RECORD=all UNIFAPI_API_KEY=any-made-up-key go test -count=1 ./examples/replay
 //
 // To record from the real API, leave out the stand-in and both options.
 func TestOf(t *testing.T) {
