@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/internal/instant"
+	"github.com/unifapi/unifapi/internal/ledger"
 )
 
 // NewClient returns a client that sends apiKey to UnifAPI, paces its calls and
@@ -31,6 +32,7 @@ type config struct {
 	origin            origin
 	base              http.RoundTripper // nil for the default
 	instant           bool              // base is a recording, so nothing waits
+	store             Store
 	pacers            *registry
 	attemptTimeout    time.Duration
 	maxHold           time.Duration
@@ -122,14 +124,14 @@ func WithMaxRetries(n int) Option {
 }
 
 // WithMaxHold caps how long one response can hold the key. A 429 that asks for
-// a longer wait is returned at once. The default is 10 minutes.
+// a longer wait is returned at once. The default is 10 minutes, the most 24 hours.
 //
 // Keep it above the server's window, or silences are cut short and calls are
 // refused. To limit how long one call waits, give that call a deadline.
 func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {
 		c.maxHold = d
-		return require(d >= time.Second, "WithMaxHold: %v is under a second", d)
+		return require(d >= time.Second && d <= ledger.LongestHold, "WithMaxHold: %v is not between a second and 24 hours", d)
 	}
 }
 

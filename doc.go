@@ -17,6 +17,9 @@
 // whose deadline falls before the next slot fails at once with a
 // [*DeadlineError].
 //
+// Processes that share a key notice each other from its 429s. With [WithStore]
+// they share one budget, and draw none.
+//
 // # Retries
 //
 // A 429 pauses the key, and its call is sent again up to five times. Nothing

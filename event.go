@@ -20,6 +20,11 @@ const (
 	EventRefusal EventKind = "refusal"
 	// EventRetry reports that a call will be sent again after Event.Wait.
 	EventRetry EventKind = "retry"
+	// EventStoreDown reports that the [Store] failed with Event.Err, and that the
+	// key is paced locally from now on.
+	EventStoreDown EventKind = "store_down"
+	// EventStoreUp reports that sharing has resumed.
+	EventStoreUp EventKind = "store_up"
 )
 
 // Event is one thing that the client did. It holds neither the key nor the query.
@@ -32,12 +37,12 @@ type Event struct {
 	Attempt int
 	// Wait is explained by each [EventKind].
 	Wait time.Duration
-	// StatusCode or Err is what caused a refusal or a retry.
+	// StatusCode or Err is what caused a refusal, a retry or an outage.
 	StatusCode int
 	Err        error
 }
 
-// WithHook calls hook for each wait, send, refusal and retry. It runs on the
+// WithHook calls hook for each [Event]. It runs on the
 // calling goroutine, so it must be quick and safe for concurrent use. It may
 // call [Transport.Snapshot]. Each use of the option adds a hook.
 func WithHook(hook func(Event)) Option {
@@ -50,8 +55,8 @@ func WithHook(hook func(Event)) Option {
 	}
 }
 
-// WithLogger logs each [Event]: waits and sends at level Debug, retries at
-// Info, and the rest at Warn. By default nothing is logged.
+// WithLogger logs each [Event]: waits and sends at level Debug, retries and
+// the store's return at Info, and the rest at Warn. By default nothing is logged.
 func WithLogger(logger *slog.Logger) Option {
 	if logger == nil {
 		return func(*config) error { return errors.New("WithLogger: the logger is nil") }
@@ -61,7 +66,7 @@ func WithLogger(logger *slog.Logger) Option {
 		switch e.Kind {
 		case EventWait, EventSend:
 			level = slog.LevelDebug
-		case EventRetry:
+		case EventRetry, EventStoreUp:
 			level = slog.LevelInfo
 		}
 		ctx := context.Background()

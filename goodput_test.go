@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -70,4 +71,21 @@ func TestGoodputBesideOtherSpenders(t *testing.T) {
 		goodput{"4 replicas, 17 s apart", sim.Scenario{Workers: 120, Replicas: 4, Stagger: 17 * time.Second}, 0.6, 200}.check(t, rule, alone)
 	}
 	goodput{"a rival", sim.Scenario{Workers: 120, Rival: 3 * time.Second}, 0.85, 10}.check(t, unifapitest.Anchored, alone)
+}
+
+// shared makes clients that share a store.
+func shared() sim.NewClient {
+	return sim.Unifapi(unifapi.WithStore(&sim.Store{Latency: time.Millisecond}))
+}
+
+func TestGoodputWithAStore(t *testing.T) {
+	for _, rule := range vendorRules {
+		for _, n := range []int{1, 2, 8, 50} {
+			goodput{fmt.Sprint(n, " processes"), sim.Scenario{Workers: 120, Replicas: n}, 0.97, 0}.check(t, rule, shared)
+		}
+		goodput{"4 processes, 17 s apart", sim.Scenario{Workers: 120, Replicas: 4, Stagger: 17 * time.Second}, 0.97, 0}.check(t, rule, shared)
+	}
+	for _, rule := range []unifapitest.Rule{unifapitest.Fixed, unifapitest.Sliding, unifapitest.Bucket} {
+		goodput{"8 processes", sim.Scenario{Workers: 120, Replicas: 8}, 0.95, 9}.check(t, rule, shared)
+	}
 }

@@ -16,7 +16,7 @@ import (
 const (
 	// maxNumber caps every count, and every delay in seconds (31 years), so that
 	// no sum of them overflows.
-	maxNumber = 1e9
+	maxNumber = ledger.MaxCount
 	// A reset above these is not a delay but a Unix time, in seconds or milliseconds.
 	minUnixSeconds, minUnixMillis = 1e8, 1e11
 )

@@ -27,8 +27,11 @@ const (
 type pacer struct {
 	users atomic.Int32 // calls that hold this pacer
 
+	share *share // nil without a store
+
 	mu       sync.Mutex
 	ledger   ledger.Ledger
+	clock    clock         // the ledger's
 	spacing  *rate.Limiter // nil until a gap is needed
 	queue    queue
 	inFlight int
@@ -47,8 +50,8 @@ func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err erro
 	if c.place == 0 {
 		c.place = p.queue.nextPlace()
 	}
-	if p.queue.len() == 0 {
-		if ticket, ok := p.take(c, now, 0); ok {
+	if p.queue.len() == 0 && p.share == nil {
+		if ticket := p.take(c, now, nil); !ticket.IsZero() {
 			p.mu.Unlock()
 			return ticket, 0, nil
 		}
@@ -60,6 +63,12 @@ func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err erro
 
 	defer p.leave(w)
 	ticket, err = p.wait(c, w)
+	if err == nil {
+		// A store takes time, in which the caller may have given up.
+		if err = c.interrupted(); err != nil {
+			p.settle(c, ticket, ledger.Answer{Outcome: ledger.Unsent})
+		}
+	}
 	return ticket, time.Since(now), err
 }
 
@@ -107,24 +116,41 @@ func (p *pacer) step(c *call, w *waiter) step {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	if w.err != nil {
-		return step{err: w.err}
-	}
-	head := p.queue.head() == w
-	if head {
-		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) && !p.ledger.Next(now).Closed {
+	if w.err == nil && p.queue.head() == w {
+		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) && !p.next(now).Closed {
 			return step{err: newDeadlineError(now, now)}
 		}
-		if ticket, ok := p.take(c, now, now.Sub(w.since)); ok {
+		if ticket := p.take(c, now, w); !ticket.IsZero() {
 			p.queue.remove(w)
 			return step{ticket: ticket}
 		}
+		now = time.Now()
 	}
 
-	turn := p.ledger.Next(now)
+	turn := p.next(now)
+	notBefore := p.failLate(now, turn)
+	s := step{err: w.err, atLeast: notBefore.Sub(now)}
+	if !w.deadline.IsZero() {
+		s.alarm = w.deadline.Add(-leaveEarly)
+	}
+	if ask := p.headAlarm(now, turn); p.queue.head() == w && (s.alarm.IsZero() || ask.Before(s.alarm)) {
+		s.alarm = ask
+	}
+	return s
+}
+
+// next is the ledger's next turn, in local time.
+func (p *pacer) next(now time.Time) ledger.Turn {
+	turn := p.ledger.Next(p.clock.fromLocal(now), p.process())
+	turn.Ask, turn.Opens = p.clock.toLocal(turn.Ask), p.clock.toLocal(turn.Opens)
+	return turn
+}
+
+// failLate throws out the waiters whose deadline is too near, and returns the
+// time before which nothing can be sent.
+func (p *pacer) failLate(now time.Time, turn ledger.Turn) time.Time {
 	notBefore := latest(now, turn.Opens, p.spaced)
-	cutoff := notBefore.Add(leaveEarly + 1)
-	retryAt := notBefore
+	cutoff, retryAt := notBefore.Add(leaveEarly+1), notBefore
 	if turn.Closed {
 		p.closed = now
 		if turn.Opens.After(now) {
@@ -134,39 +160,68 @@ func (p *pacer) step(c *call, w *waiter) step {
 		}
 	}
 	p.queue.failBefore(cutoff, func() error { return newDeadlineError(now, retryAt) })
-
-	s := step{err: w.err, atLeast: notBefore.Sub(now)}
-	if !w.deadline.IsZero() {
-		s.alarm = w.deadline.Add(-leaveEarly)
-	}
-	if ask := latest(turn.Ask, p.spaced); head && (s.alarm.IsZero() || ask.Before(s.alarm)) {
-		s.alarm = ask
-	}
-	return s
+	return notBefore
 }
 
-// take claims a slot for c, if the ledger and the spacing allow one now.
-func (p *pacer) take(c *call, now time.Time, waited time.Duration) (ticket time.Time, ok bool) {
+// headAlarm is when the head of the queue should try again.
+func (p *pacer) headAlarm(now time.Time, turn ledger.Turn) time.Time {
+	ask := latest(now, turn.Ask, p.spaced)
+	switch s := p.share; {
+	case s == nil || turn.Ask.IsZero() || s.state == linkProbing:
+		return ask
+	case s.state == linkUp || s.recheck.Before(ask):
+		return latest(now, s.recheck)
+	}
+	return ask
+}
+
+// take claims a slot for c, if the ledger and the spacing allow one now, and else
+// returns a zero ticket. Without a store, w may be nil.
+func (p *pacer) take(c *call, now time.Time, w *waiter) time.Time {
 	p.spaced = time.Time{}
-	if !p.ledger.Next(now).Ask.IsZero() {
-		return time.Time{}, false
-	}
-	gap := p.ledger.Gap(c.taper)
-	if gap < minTaperGap {
-		gap = 0
-	}
-	if gap = max(gap, c.minGap); gap > 0 {
+	turn := p.next(now)
+	gap := p.gap(c)
+	switch {
+	case !turn.Ask.IsZero():
+		if p.share == nil || !p.mustConsult(now) || w.hopeless(turn.Opens) {
+			return time.Time{}
+		}
+	case gap > 0:
 		if p.spacing == nil {
 			p.spacing = rate.NewLimiter(rate.Every(gap), 1)
 		}
 		p.spacing.SetLimitAt(now, rate.Every(gap))
-		if !p.spacing.AllowN(now, 1) {
-			p.spaced = now.Add(time.Duration((1-p.spacing.TokensAt(now))*float64(gap)) + 1)
-			return time.Time{}, false
+		if wait := time.Duration((1 - p.spacing.TokensAt(now)) * float64(gap)); wait > 0 {
+			p.spaced = now.Add(wait)
+			return time.Time{}
 		}
 	}
-	p.inFlight++
-	return p.ledger.Take(now, waited)
+
+	var claim ledger.Claim
+	if w != nil {
+		claim = ledger.Claim{Behind: p.queue.len() - 1, Waited: now.Sub(w.since)}
+	}
+	var ticket time.Time
+	if p.share == nil {
+		ticket, _ = p.ledger.Take(now, claim)
+	} else {
+		ticket = p.takeShared(c, w, claim)
+	}
+	if !ticket.IsZero() {
+		p.inFlight++
+		if gap > 0 && p.spacing != nil {
+			p.spacing.ReserveN(now, 1)
+		}
+	}
+	return ticket
+}
+
+// gap is the time to leave before c.
+func (p *pacer) gap(c *call) time.Duration {
+	if taper := p.ledger.Gap(c.taper); taper >= minTaperGap {
+		return max(taper, c.minGap)
+	}
+	return c.minGap
 }
 
 // leave takes w out of the queue, if it is still there.
@@ -185,7 +240,11 @@ func (p *pacer) settle(c *call, ticket time.Time, a ledger.Answer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight--
-	p.ledger.Settle(time.Now(), ticket, a)
+	if p.share == nil {
+		p.ledger.Settle(time.Now(), ticket, a)
+	} else {
+		p.settleShared(c, ticket, a)
+	}
 	p.queue.wakeHead()
 }
 

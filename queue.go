@@ -20,6 +20,11 @@ func (w *waiter) dueBefore(t time.Time) bool {
 	return !w.deadline.IsZero() && w.deadline.Before(t)
 }
 
+// hopeless reports whether w cannot wait for a round that opens then, if ever known.
+func (w *waiter) hopeless(opens time.Time) bool {
+	return opens.After(time.Now()) && w.dueBefore(opens.Add(minTimeLeft))
+}
+
 func (w *waiter) signal() {
 	select {
 	case w.wake <- struct{}{}:

@@ -22,19 +22,20 @@ type Snapshot struct {
 	outlook ledger.Outlook
 }
 
-// Snapshot reports on the key that the transport was made with. It sends nothing.
+// Snapshot reports on the key that the transport was made with. It sends
+// nothing, so with a [Store] it shows the budget as this process last saw it.
 func (t *Transport) Snapshot() Snapshot {
 	if t.pacers == nil {
 		return Snapshot{}
 	}
-	p := t.pacers.find(t.key.id)
+	p := t.pacers.find(pacerID{t.key.id, t.store})
 	if p == nil {
 		return Snapshot{}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	o := p.ledger.Outlook(now)
+	o := p.ledger.Outlook(p.clock.fromLocal(now))
 	s := Snapshot{Limit: o.Limit, Remaining: o.Room, Queued: p.queue.len(), InFlight: p.inFlight, outlook: o}
 	if o.Return > 0 {
 		s.Reset = now.Add(o.Return)
@@ -46,5 +47,5 @@ func (t *Transport) Snapshot() Snapshot {
 // to back at the recent pace, with the silences between rounds. Until Limit is
 // known, it knows of no silences.
 func (s Snapshot) Estimate(n int) time.Duration {
-	return s.outlook.Time(s.Queued + min(max(n, 0), maxNumber))
+	return s.outlook.Time(s.Queued + min(max(n, 0), ledger.MaxCount))
 }

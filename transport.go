@@ -73,7 +73,7 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return reject(req, err)
 	}
-	p := t.pacers.acquire(key.id)
+	p := t.pacers.acquire(pacerID{key.id, t.store})
 	defer p.release()
 	c := call{config: &t.config, req: req, key: key, pacer: p}
 	return c.do()

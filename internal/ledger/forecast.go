@@ -45,7 +45,7 @@ func (l *Ledger) likelyEnd() time.Time {
 }
 
 func (l *Ledger) timeAnswer(ticket, now time.Time) {
-	switch took := now.Sub(ticket); {
+	switch took := min(now.Sub(ticket), LongestHold); {
 	case ticket.IsZero():
 	case l.Latency == 0:
 		l.Latency = took
@@ -57,7 +57,7 @@ func (l *Ledger) timeAnswer(ticket, now time.Time) {
 // pace is the time from one send to the next. A spent round shows it best.
 func (l *Ledger) pace() time.Duration {
 	if r := &l.Round; r.Sent > 1 && r.Phase != Learning && (l.Pace == 0 || r.Phase == Counting && r.Room <= 0) {
-		return max(r.Last.Sub(r.First)-r.Idle, 0) / time.Duration(r.Sent-1)
+		return min(max(r.Last.Sub(r.First)-r.Idle, 0)/time.Duration(r.Sent-1), LongestHold)
 	}
 	return l.Pace
 }

@@ -41,65 +41,71 @@ const (
 // Ledger is what is known about one key. The zero value knows nothing.
 type Ledger struct {
 	// Clock stamps events. It never repeats, so stamps also give their order.
-	Clock  time.Time
-	Policy Policy
-	Round  Round
+	Clock  time.Time `json:"clock,omitzero"`
+	Policy Policy    `json:"policy,omitzero"`
+	Round  Round     `json:"round,omitzero"`
 	// Pause is the end of the hold that refusals have put on the key.
-	Pause time.Time
+	Pause time.Time `json:"pause,omitzero"`
 	// Wary counts the rounds in which to allow for another spender of the key.
-	Wary int
+	Wary int `json:"wary,omitzero"`
 	// Rebuffed counts the rounds in which to remember a silence that was broken.
-	Rebuffed int
+	Rebuffed int `json:"rebuffed,omitzero"`
 	// Pace is the time per call that earlier rounds took to spend.
-	Pace time.Duration
+	Pace time.Duration `json:"pace,omitzero"`
 	// Latency is a running average of the time that an answer takes.
-	Latency time.Duration
+	Latency time.Duration `json:"latency,omitzero"`
+	// Line is the processes that wait for a slot, if the ledger is shared.
+	Line []Place `json:"line,omitzero"`
 }
 
 // Policy is what the key has shown about its quota.
 type Policy struct {
 	// Limit is the calls allowed per round, or 0 if the key never showed a quota.
-	Limit int
+	Limit int `json:"limit,omitzero"`
 	// Window is the stated window, else the longest reset seen.
-	Window time.Duration
+	Window time.Duration `json:"window,omitzero"`
 	// Refills is true if a silent window proves that the whole limit is back.
-	Refills bool
+	Refills bool `json:"refills,omitzero"`
 	// Whole is true if the newest reset lay a whole window ahead, which means
 	// that each further call may push it back.
-	Whole bool
+	Whole bool `json:"whole,omitzero"`
 	// Taught is the ticket of the call whose answer gave these values.
-	Taught time.Time
+	Taught time.Time `json:"taught,omitzero"`
 }
 
 // Round is the account of the calls since the last reset.
 type Round struct {
-	Phase Phase
+	Phase Phase `json:"phase,omitzero"`
 	// Began is older than every ticket of this round, and of no earlier one.
-	Began time.Time
+	Began time.Time `json:"began,omitzero"`
 	// Opened is when the budget became known.
-	Opened      time.Time
-	First, Last time.Time // the round's first and last tickets
-	Sent        int
+	Opened time.Time `json:"opened,omitzero"`
+	// First and Last are the round's first and last tickets.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
+	Sent  int       `json:"sent,omitzero"`
 	// Idle is the time since First that went on learning, or in which no call was
 	// out or waiting.
-	Idle time.Duration
+	Idle time.Duration `json:"idle,omitzero"`
 	// Out counts the calls that await an answer.
-	Out int
+	Out int `json:"out,omitzero"`
 	// Lost counts the calls that ended with no usable quota. The server may
 	// count them at any time up to LostBy.
-	Lost   int
-	LostBy time.Time
+	Lost   int       `json:"lost,omitzero"`
+	LostBy time.Time `json:"lost_by,omitzero"`
 	// Room and Most are the least and the most that can be left of the budget.
-	Room, Most int
-	Newest     Reading
+	Room   int     `json:"room,omitzero"`
+	Most   int     `json:"most,omitzero"`
+	Newest Reading `json:"newest,omitzero"`
 	// Reset is when the count starts again if nothing more is sent.
-	Reset time.Time
+	Reset time.Time `json:"reset,omitzero"`
 }
 
 // Reading is a remaining count, and when its call was sent and answered.
 type Reading struct {
-	Remaining     int
-	Sent, Arrived time.Time
+	Remaining int       `json:"remaining,omitzero"`
+	Sent      time.Time `json:"sent,omitzero"`
+	Arrived   time.Time `json:"arrived,omitzero"`
 }
 
 // Turn says when the next call may go. The zero value means at once.
@@ -112,9 +118,18 @@ type Turn struct {
 	Opens time.Time
 }
 
-// Next tells when the next call may be sent, and takes nothing.
-func (l *Ledger) Next(now time.Time) Turn {
+// Next tells when a process may send its next call, and takes nothing.
+func (l *Ledger) Next(now time.Time, process string) Turn {
 	l.advance(now)
+	turn := l.budget(now)
+	if lapse, held := l.heldBack(process); turn.Ask.IsZero() && held && now.Before(lapse) {
+		turn.Ask = lapse
+	}
+	return turn
+}
+
+// budget tells when the next call may be sent, whoever sends it.
+func (l *Ledger) budget(now time.Time) Turn {
 	r := &l.Round
 	switch {
 	case now.Before(l.Pause):
@@ -145,15 +160,16 @@ func (l *Ledger) Next(now time.Time) Turn {
 	return Turn{}
 }
 
-// Take claims a slot, if one is free now, for a call that has already waited so
-// long. The ticket identifies the call to [Ledger.Settle].
-func (l *Ledger) Take(now time.Time, waited time.Duration) (ticket time.Time, ok bool) {
-	if !l.Next(now).Ask.IsZero() {
+// Take claims a slot if one is free now. The ticket identifies the call to
+// [Ledger.Settle].
+func (l *Ledger) Take(now time.Time, c Claim) (ticket time.Time, ok bool) {
+	if !l.Next(now, c.Process).Ask.IsZero() {
 		return time.Time{}, false
 	}
+	l.serve(c)
 	r := &l.Round
 	if r.Sent > 0 && r.Out == 0 {
-		r.Idle += max(now.Sub(l.Clock)-waited, 0)
+		r.Idle += max(now.Sub(l.Clock)-c.Waited, 0)
 	}
 	r.Last = l.stamp(now)
 	if r.Sent == 0 {

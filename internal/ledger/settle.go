@@ -92,7 +92,7 @@ func (l *Ledger) learn(ticket time.Time, a Answer) {
 	if q.Limit > 0 {
 		p.Limit = q.Limit
 	} else {
-		p.Limit = max(p.Limit, q.Remaining+1)
+		p.Limit = min(max(p.Limit, q.Remaining+1), MaxCount)
 	}
 	if q.Window > 0 {
 		p.Window = q.Window
