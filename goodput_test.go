@@ -70,6 +70,7 @@ func TestGoodputBesideOtherSpenders(t *testing.T) {
 		goodput{"2 replicas, 30 s apart", sim.Scenario{Workers: 120, Replicas: 2, Stagger: 30 * time.Second}, 0.6, 200}.check(t, rule, alone)
 		goodput{"4 replicas, 17 s apart", sim.Scenario{Workers: 120, Replicas: 4, Stagger: 17 * time.Second}, 0.6, 200}.check(t, rule, alone)
 	}
+	goodput{"3 replicas", sim.Scenario{Workers: 120, Replicas: 3}, 0.95, 350}.check(t, unifapitest.Bucket, alone)
 	goodput{"a rival", sim.Scenario{Workers: 120, Rival: 3 * time.Second}, 0.85, 10}.check(t, unifapitest.Anchored, alone)
 }
 

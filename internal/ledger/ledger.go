@@ -48,7 +48,8 @@ type Ledger struct {
 	Pause time.Time `json:"pause,omitzero"`
 	// Wary counts the rounds in which to allow for another spender of the key.
 	Wary int `json:"wary,omitzero"`
-	// Rebuffed counts the rounds in which to remember a silence that was broken.
+	// Rebuffed counts the rounds in which to remember a refusal that followed a
+	// full wait.
 	Rebuffed int `json:"rebuffed,omitzero"`
 	// Pace is the time per call that earlier rounds took to spend.
 	Pace time.Duration `json:"pace,omitzero"`

@@ -119,6 +119,11 @@ func (l *Ledger) count(got Reading, a Answer, limitChanged bool) {
 	if l.Wary > 0 {
 		wait += delay / 50 // the other spender's last call may come after ours
 	}
+	if l.Rebuffed > 0 && got.Remaining == 0 {
+		// Where slots come back one by one, spenders that all grab for each would
+		// be refused most of the time. Let some build up.
+		wait = max(wait, l.window()/4)
+	}
 	reset := got.Arrived.Add(min(wait, a.MaxHold))
 
 	switch {
@@ -155,24 +160,29 @@ func (l *Ledger) refund() {
 // so the next one learns afresh.
 func (l *Ledger) pause(now, ticket time.Time, a Answer) {
 	wait := max(a.Wait, minPause) + margin
-	if l.Policy.Refills && a.Wait >= l.window() {
+	// We are rebuffed if we waited as we were told, and still nothing got through.
+	rebuffed := l.Wary > 0 && l.Round.Reset.IsZero() && ticket.After(l.Round.Began)
+	switch {
+	case !l.Policy.Refills:
+	case a.Wait >= l.window():
 		// On a strict window each refusal restarts the silence, and another spender's
 		// may come just after ours.
-		wait += a.Wait / 100
-		if l.Wary > 0 && l.Round.Reset.IsZero() && ticket.After(l.Round.Began) {
-			wait = l.rebuff(now, wait)
+		if wait += a.Wait / 100; rebuffed {
+			wait = l.stepAside(now, wait)
 		}
+	case rebuffed && a.Wait < l.window()/4:
+		l.Rebuffed = waryRounds
 	}
 	l.Wary = waryRounds
 	l.Pause = later(l.Pause, now.Add(min(wait, a.MaxHold)))
 	l.begin(now)
 }
 
-// rebuff lengthens the wait of a ledger that kept a whole silence and was still
+// stepAside lengthens the wait of a ledger that kept a whole silence and was still
 // refused. Processes that take turns at that would never let the silence end. A
 // second more settles a near miss; if it happens again, they meet on the clock,
 // at a multiple of two windows.
-func (l *Ledger) rebuff(now time.Time, wait time.Duration) time.Duration {
+func (l *Ledger) stepAside(now time.Time, wait time.Duration) time.Duration {
 	again := l.Rebuffed > 0
 	l.Rebuffed = 2
 	if period := 2 * l.window(); again {

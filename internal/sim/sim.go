@@ -45,11 +45,14 @@ type Scenario struct {
 
 // Result is how a client fared.
 type Result struct {
-	// Elapsed is the time until the last call ended.
+	// Elapsed is the time until every call had its 200. A lost call is made again,
+	// so that dropping calls is no way to finish sooner.
 	Elapsed time.Duration
+	// Stuck is true if the run was given up, at over six times what the quota needs.
+	Stuck bool
 	// Done and Refusals hold the time of each 200 and each 429, in order.
 	Done, Refusals []time.Duration
-	// Lost counts the calls that ended in anything but a 200.
+	// Lost counts the calls that ended, at least once, in anything but a 200.
 	Lost int
 }
 
@@ -171,10 +174,12 @@ func (s Scenario) Network(server http.RoundTripper) http.RoundTripper {
 }
 
 func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
-	ctx, stopRival := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(context.Background())
+	calls := time.Duration(s.Calls)
+	defer time.AfterFunc(6*calls*(time.Minute/time.Duration(s.Quota)+s.Arrivals)+10*time.Minute, stop).Stop()
 	var rival, workers sync.WaitGroup
 	defer rival.Wait()
-	defer stopRival()
+	defer stop()
 	direct := &http.Client{Transport: server}
 	for range s.Spent {
 		Call(ctx, direct, -1)
@@ -212,20 +217,27 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 	for i, random := 1, s.random(arrivals, 0); i < len(due); i++ {
 		due[i] = due[i-1] + exponential(random, s.Arrivals)
 	}
-	var taken atomic.Int64
+	var taken, lost atomic.Int64
 	for worker := range s.Workers {
 		workers.Go(func() {
 			time.Sleep(time.Duration(worker%s.Replicas) * s.Stagger)
-			for n := int(taken.Add(1) - 1); n < s.Calls; n = int(taken.Add(1) - 1) {
+			for n := int(taken.Add(1) - 1); n < s.Calls && ctx.Err() == nil; n = int(taken.Add(1) - 1) {
 				time.Sleep(due[n] - time.Since(start))
-				if Call(ctx, clients[worker%s.Replicas], n) {
+				ok := Call(ctx, clients[worker%s.Replicas], n)
+				if !ok {
+					lost.Add(1)
+				}
+				for !ok && sleep.For(ctx, time.Millisecond) == nil {
+					ok = Call(ctx, clients[worker%s.Replicas], n)
+				}
+				if ok {
 					note(&result.Done)
 				}
 			}
 		})
 	}
 	workers.Wait()
-	result.Elapsed, result.Lost = time.Since(start), s.Calls-len(result.Done)
+	result.Elapsed, result.Lost, result.Stuck = time.Since(start), int(lost.Load()), len(result.Done) < s.Calls
 	return result
 }
 

@@ -1,0 +1,8 @@
+// Package bench races the client against its peers, and measures what it costs.
+// It is a module of its own, so that peers and plotting stay out of users' builds.
+//
+//	go test -run Race     # the race, in virtual time; it redraws docs/race.png
+//	go test -run - -bench .
+//
+// The figures and the method are in docs/performance.md.
+package bench

@@ -1,4 +1,0 @@
-// Command bench races the client against its peers.
-package main
-
-func main() {}
