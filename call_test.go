@@ -101,3 +101,28 @@ func TestACutPageComesWithAnError(t *testing.T) {
 		t.Errorf("got %#v", err)
 	}
 }
+
+// FuzzEnvelope holds Get to what encoding/json makes of the same body.
+func FuzzEnvelope(f *testing.F) {
+	for _, body := range append(undecodable, page(`[1,{"a":2e99}]`, true, `"a"`).body, `{"data":{"results":[1],"total_count":9,"cursor":"a"}}`, `{"error":{"type":"a","issues":[1]}}`) {
+		f.Add(body)
+	}
+	f.Fuzz(func(t *testing.T, body string) {
+		client := newScript(reply{body: body}).client()
+		got, err := unifapi.Get[json.RawMessage](t.Context(), client, "/a", nil)
+		var members map[string]json.RawMessage
+		valid := json.Unmarshal([]byte(body), &members) == nil
+		if e, ok := errors.AsType[*unifapi.DecodeError](err); ok == (got != nil) || ok && string(e.Body) != body {
+			t.Errorf("got %+v and %v", got, err)
+		} else if !ok && (!valid || string(got.Data) != string(members["data"])) {
+			t.Errorf("got the data %q, where encoding/json has %q", got.Data, members["data"])
+		}
+
+		// A server that says the same for ever must not keep a listing going.
+		_, _ = collect(t, unifapi.List[any](t.Context(), client, "/a", nil))
+		_, _ = collect(t, unifapi.PostList[any](t.Context(), client, "/a", nil))
+		if _, err := unifapi.Get[any](t.Context(), newScript(reply{status: 400, body: body}).client(), "/a", nil); strings.ContainsAny(err.Error(), "\r\n") {
+			t.Errorf("the error has several lines: %q", err)
+		}
+	})
+}

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dunglas/httpsfv"
-
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -55,19 +53,13 @@ type fields struct {
 	now time.Time
 }
 
-// policy is one member of RateLimit-Policy.
-type policy struct {
-	name   string
-	limit  int
-	window time.Duration
-	// foreign marks a quota in bytes, or any other unit than requests.
-	foreign bool
-}
-
 // quota returns the strictest quota among all policies and spellings.
 func (f fields) quota() ledger.Quota {
 	policies := f.policies()
-	stated := f.structured(make([]ledger.Quota, 0, 4), policies)
+	stated := make([]ledger.Quota, 0, 4)
+	if !f.repeatsPlain(policies) {
+		stated = f.structured(stated, policies)
+	}
 	several := len(stated) > 1
 	stated = append(stated,
 		f.plain("Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset"),
@@ -84,70 +76,19 @@ func (f fields) quota() ledger.Quota {
 			q.Reset = other.Reset
 		}
 	}
-	policies = slices.DeleteFunc(policies, func(p policy) bool { return p.foreign })
-	q.Sole = len(policies) == 1 && !several
+	inForce := 0
 	for _, p := range policies {
-		if q.Window == 0 && (q.Sole || p.limit == q.Limit) {
+		if !p.foreign {
+			inForce++
+		}
+	}
+	q.Sole = inForce == 1 && !several
+	for _, p := range policies {
+		if !p.foreign && q.Window == 0 && (q.Sole || p.limit == q.Limit) {
 			q.Limit, q.Window = cmp.Or(q.Limit, p.limit), p.window
 		}
 	}
 	return q
-}
-
-// policies reads RateLimit-Policy: `"name";q=60;w=60`, or `60;w=60` in old drafts.
-func (f fields) policies() []policy {
-	list, _ := httpsfv.UnmarshalList(f.Header["Ratelimit-Policy"])
-	var policies []policy
-	for _, member := range list {
-		item, ok := member.(httpsfv.Item)
-		if !ok {
-			continue
-		}
-		unit, hasUnit := item.Params.Get("qu")
-		p := policy{
-			name:    sfvName(item.Value),
-			limit:   int(max(sfvNumber(item.Value), sfvParam(item, "q"), 0)),
-			window:  seconds(max(sfvParam(item, "w"), 0)),
-			foreign: hasUnit && !strings.HasPrefix(sfvName(unit), "request"),
-		}
-		if p != (policy{}) && !slices.Contains(policies, p) { // a proxy may repeat the line
-			policies = append(policies, p)
-		}
-	}
-	return policies
-}
-
-// structured appends the quotas in RateLimit: `"name";r=57;t=60`, or
-// `limit=60, remaining=57, reset=60` in draft 7.
-func (f fields) structured(quotas []ledger.Quota, policies []policy) []ledger.Quota {
-	lines := f.Header["Ratelimit"]
-	list, err := httpsfv.UnmarshalList(lines)
-	if err != nil {
-		// Line by line, as a dictionary keeps only the last of a repeated name.
-		for _, line := range lines {
-			if dict, err := httpsfv.UnmarshalDictionary([]string{line}); err == nil {
-				quotas = append(quotas, f.newQuota(sfvMember(dict, "limit"), sfvMember(dict, "remaining"), sfvMember(dict, "reset")))
-			}
-		}
-		return quotas
-	}
-	for _, member := range list {
-		item, ok := member.(httpsfv.Item)
-		if !ok {
-			continue
-		}
-		var p policy
-		name := sfvName(item.Value)
-		if i := slices.IndexFunc(policies, func(p policy) bool { return p.name == name }); i >= 0 {
-			p = policies[i]
-		}
-		if !p.foreign {
-			q := f.newQuota(float64(p.limit), sfvParam(item, "r"), sfvParam(item, "t"))
-			q.Window = p.window
-			quotas = append(quotas, q)
-		}
-	}
-	return quotas
 }
 
 // plain reads a quota that is spelled as three fields.

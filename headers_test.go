@@ -2,6 +2,7 @@ package unifapi_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,4 +93,28 @@ func TestRefusalWait(t *testing.T) {
 			t.Errorf("%q: waits %v, want %v", header, got, want)
 		}
 	}
+}
+
+func FuzzHeaders(f *testing.F) {
+	for _, c := range quotaCases {
+		f.Add(200, c.header)
+		f.Add(429, c.header+"\nRetry-After: 2")
+	}
+	f.Fuzz(func(t *testing.T, status int, header string) {
+		a := readAnswer(status, header)
+		q, longest := a.Quota, ledger.MaxCount*sec
+		if q.Limit < 0 || q.Limit > ledger.MaxCount || q.Remaining < unknown || q.Remaining > ledger.MaxCount || q.Limit > 0 && q.Remaining > q.Limit ||
+			min(q.Reset, a.Wait) < unknown || q.Window < 0 || max(q.Reset, q.Window, a.Wait) > longest || status == 429 && a.Wait < sec {
+			t.Errorf("got %+v", a)
+		}
+
+		// A trailing space means the same, but rules out the short cut past the parser.
+		resp := &http.Response{StatusCode: status, Header: parseHeader(header)}
+		if lines := resp.Header["Ratelimit"]; len(lines) == 1 && strings.HasPrefix(lines[0], `"`) {
+			lines[0] += " "
+			if parsed := unifapi.ReadAnswer(resp, headerTime); parsed != a {
+				t.Errorf("got %+v, but parsed in full %+v", a, parsed)
+			}
+		}
+	})
 }

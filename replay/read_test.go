@@ -3,8 +3,10 @@ package replay_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -115,4 +117,35 @@ func TestFormatVersion1(t *testing.T) {
 			t.Errorf("%q gave %+v", line, got)
 		}
 	}
+}
+
+func FuzzLoad(f *testing.F) {
+	for text := range brokenFiles {
+		f.Add(text)
+	}
+	f.Add(har(good, entry(origin+"/REDACTED-KEY?a=%zz", `{"status":200,"headers":[{"name":"Content-Encoding","value":"deflate"}],
+		"content":{"text":"ho","_unifapiWire":"eJzLyAQAATsA0g=="}}`),
+		`{"request":{"method":"POST","url":"http://h","headers":[{"name":"authorization","value":"Bearer a-long/key"}],
+		"postData":{"text":"{\"a\":1.0}"}},"response":{"status":200,"content":{"size":9,"encoding":"base64","text":"aGk="}}}`))
+	path := filepath.Join(f.TempDir(), "fuzz.har")
+	f.Fuzz(func(t *testing.T, text string) {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		player, err := replay.Load(path)
+		if err != nil {
+			if !strings.Contains(err.Error(), path) {
+				t.Errorf("the error does not name the file: %v", err)
+			}
+			return
+		}
+		client := over(player)
+		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		for _, line := range []string{"GET " + origin, `POST http://h {"a":1}`, "GET /some-long-key?a=%25zz"} {
+			got := call(client, "", line)
+			if length := got.header.Get("Content-Length"); length != "" && length != strconv.Itoa(len(got.body)) || got.err == nil && got.status < 200 {
+				t.Errorf("%s gave %+v", line, got)
+			}
+		}
+	})
 }

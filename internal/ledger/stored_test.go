@@ -39,3 +39,33 @@ func TestDecodeRefuses(t *testing.T) {
 		}
 	}
 }
+
+// FuzzDecode checks that no entry can stall the key, or lead to one that is refused.
+func FuzzDecode(f *testing.F) {
+	entry, _ := os.ReadFile("testdata/version1.json")
+	f.Add(entry, int64(0), uint8(Answered), 5)
+	f.Add(new(Ledger).Encode(""), int64(time.Minute), uint8(Refused), 0)
+	f.Fuzz(func(t *testing.T, entry []byte, elapsed int64, outcome uint8, remaining int) {
+		l, err := Decode(entry)
+		if err != nil {
+			return
+		}
+		start := time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC).Add(time.Duration(elapsed) % time.Hour)
+		now := start
+		for tries := 0; ; tries++ {
+			if ticket, ok := l.Take(now, Claim{Process: "c", Behind: 1}); ok {
+				quota := Quota{Limit: 60, Remaining: min(max(remaining, Unknown), 60), Reset: time.Minute, Window: time.Minute, Sole: true}
+				l.Settle(now, ticket, Answer{Outcome(outcome) % (Answered + 1), quota, time.Minute, 10 * time.Minute})
+				break
+			}
+			turn, recheck := l.Next(now, "c"), l.Recheck(now, "c")
+			if !turn.Ask.After(now) || !recheck.After(now) || turn.Opens.After(turn.Ask) || tries > 5 || turn.Ask.Sub(start) > 2*LongestHold+time.Hour {
+				t.Fatalf("after %d tries, at %v: %+v, with a recheck at %v", tries, now, turn, recheck)
+			}
+			now = turn.Ask
+		}
+		if _, err := Decode(l.Encode("")); err != nil || l.Outlook(now).Time(100) < 0 {
+			t.Errorf("it became %s: %v", l.Encode(""), err)
+		}
+	})
+}

@@ -80,6 +80,9 @@ func (s *Store) Overwrite(data []byte) (old []byte) {
 	for name, v := range s.values {
 		old, s.values[name] = v.data, value{data, v.expires}
 	}
+	if data == nil {
+		s.values = nil
+	}
 	return old
 }
 

@@ -1,0 +1,217 @@
+package unifapi_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/internal/sleep"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+var soakCalls = flag.Int64("soak", 10_000, "how many calls the soak makes")
+
+// soakCall is one call's dice, and what the network saw of it.
+type soakCall struct {
+	random  *rand.Rand
+	retries bool // of server errors too
+
+	sends    int
+	billable bool
+	mayRetry bool // after its last send
+}
+
+type soakCallKey struct{}
+
+// soak is a network on which everything goes wrong now and then.
+type soak struct {
+	t      *testing.T
+	server *unifapitest.Server
+	open   atomic.Int64 // bodies, of requests and responses
+
+	mu       sync.Mutex
+	outcomes map[string]int64
+}
+
+func (s *soak) body(r io.Reader) io.ReadCloser {
+	s.open.Add(1)
+	return &spyBody{Reader: r, onClose: func() { s.open.Add(-1) }}
+}
+
+func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx := req.Context()
+	c := ctx.Value(soakCallKey{}).(*soakCall)
+	if c.sends++; c.sends > 6 || c.sends > 1 && !c.mayRetry {
+		s.t.Errorf("send %d of a call was no stated retry", c.sends)
+	}
+	if req.Body != nil {
+		if body, _ := io.ReadAll(req.Body); string(body) != "{}" {
+			s.t.Errorf("send %d carried %q", c.sends, body)
+		}
+		req.Body.Close()
+	}
+	fate := c.random.IntN(100)
+	if c.mayRetry = false; fate < 2 {
+		c.mayRetry = c.retries
+		return nil, dialFailure.err
+	}
+
+	resp, err := s.server.Transport().RoundTrip(req.WithContext(context.Background()))
+	refused := resp.StatusCode == http.StatusTooManyRequests
+	c.billable = c.billable || !refused
+	latency := time.Duration(c.random.ExpFloat64() * float64(300*ms))
+	switch {
+	case fate < 3:
+		latency = 24 * time.Hour
+	case fate < 5:
+		err = io.ErrUnexpectedEOF
+	case fate < 7 && !refused:
+		resp.StatusCode, resp.Header = http.StatusBadGateway, http.Header{}
+	case fate < 11 && !refused:
+		resp.StatusCode = []int{500, 503}[fate%2]
+	}
+	if err = errors.Join(err, sleep.For(ctx, latency)); err != nil {
+		return nil, err
+	}
+	c.mayRetry = refused || c.retries && (resp.StatusCode == 500 || resp.StatusCode == 503)
+	resp.Body = s.body(resp.Body)
+	return resp, nil
+}
+
+// call makes the call with the given number, and notes how it ended.
+func (s *soak) call(clients []*http.Client, number int64) {
+	random := rand.New(rand.NewPCG(*seed, uint64(number)))
+	client := random.IntN(len(clients))
+	c := &soakCall{random: random, retries: client == 0}
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), soakCallKey{}, c))
+	defer cancel()
+	switch patience := time.Duration(random.ExpFloat64() * float64(20*sec)); random.IntN(10) {
+	case 0:
+		defer time.AfterFunc(patience, cancel).Stop()
+	case 1:
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	req := request(ctx, http.MethodGet, "/x", nil)
+	if random.IntN(3) == 0 {
+		req = request(ctx, http.MethodPost, "/x", s.body(strings.NewReader("{}")))
+	}
+	// Twenty keys are in use at a time, and one in them is replaced every 500 calls.
+	key, scheme := number/500+random.Int64N(20), "Bearer "
+	if key%17 == 0 {
+		scheme = "Basic " // which gets a 401
+	}
+	req.Header.Set("Authorization", fmt.Sprint(scheme, key))
+
+	got := finish(clients[client].Do(req))
+	outcome := fmt.Sprint(got.status)
+	if unsent := errors.Is(got.err, unifapi.ErrNotSent); unsent {
+		if outcome = "not sent"; c.billable {
+			s.t.Errorf("call %d was served, but failed with %v", number, got.err)
+		}
+	} else if got.err != nil {
+		if outcome = "failed"; c.sends == 0 {
+			s.t.Errorf("call %d was never sent, but failed with %v", number, got.err)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outcomes[outcome]++
+}
+
+// disturb changes the quota and the store's health until ctx is done.
+func (s *soak) disturb(ctx context.Context, store *sim.Store) {
+	random := rand.New(rand.NewPCG(*seed, 1<<63))
+	for sleep.For(ctx, time.Duration(random.ExpFloat64()*float64(30*sec))) == nil {
+		switch random.IntN(8) {
+		case 0:
+			s.server.SetQuota(10 + random.IntN(100))
+		case 1:
+			store.SetFault(sim.Down)
+		case 2:
+			store.SetFault(sim.Hung)
+		case 3:
+			store.Overwrite([][]byte{nil, []byte("junk")}[random.IntN(2)])
+		default:
+			store.SetFault(sim.Healthy)
+		}
+	}
+}
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // to empty each sync.Pool
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+// A goroutine that outlives the soak fails its bubble.
+func TestSoak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &soak{t: t, server: unifapitest.NewMemoryServer(unifapitest.Config{Handler: okHandler}), outcomes: map[string]int64{}}
+		store := &sim.Store{Latency: ms, Skew: time.Hour}
+		clients := []*http.Client{
+			s.server.Client(unifapi.WithTransport(s), unifapi.WithServerErrorRetries()),
+			s.server.Client(unifapi.WithTransport(s), unifapi.WithStore(store)),
+			s.server.Client(unifapi.WithTransport(s), unifapi.WithStore(store)),
+		}
+		heap, began := liveHeap(), time.Now()
+
+		ctx, stop := context.WithCancel(t.Context())
+		var disturber, workers sync.WaitGroup
+		disturber.Go(func() { s.disturb(ctx, store) })
+		var next atomic.Int64
+		for range 300 {
+			workers.Go(func() {
+				for number := next.Add(1); number <= *soakCalls; number = next.Add(1) {
+					s.call(clients, number)
+				}
+			})
+		}
+		workers.Wait()
+		stop()
+		disturber.Wait()
+		t.Logf("%v in %v; the server saw %+v", s.outcomes, time.Since(began).Round(time.Minute), s.server.Counts())
+
+		var ended int64
+		for _, n := range s.outcomes {
+			ended += n
+		}
+		if ended != *soakCalls || s.outcomes["200"] < ended/2 || s.open.Load() != 0 {
+			t.Errorf("%d calls ended, and %d bodies are open", ended, s.open.Load())
+		}
+
+		// One more call has each client sweep. The server and the store, which
+		// remember every key, are let go.
+		time.Sleep(time.Hour)
+		s.server = nil
+		store.Overwrite(nil)
+		for i, client := range clients {
+			ctx, cancel := context.WithCancel(t.Context())
+			cancel()
+			if get(ctx, client, "/x"); unifapi.PacerCount(client) != 1 {
+				t.Errorf("client %d still has %d pacers", i, unifapi.PacerCount(client))
+			}
+		}
+		// The runtime keeps some for each goroutine that it has run.
+		grown := liveHeap() - heap
+		if t.Logf("the heap grew by %d KiB", grown>>10); grown > 1<<20 {
+			t.Error("that is over 1 MiB")
+		}
+		runtime.KeepAlive(clients)
+	})
+}
