@@ -27,8 +27,7 @@ const (
 
 // change does something to a ledger, and reports whether that has to be stored.
 // It may be run again on a newer ledger, and then only its last run counts.
-// The process is our name in the line, or "" if the ledger is ours alone.
-type change func(l *ledger.Ledger, now time.Time, process string) bool
+type change func(l *ledger.Ledger, now time.Time) bool
 
 // entry is one key's ledger in a store. One goroutine uses it at a time.
 type entry struct {
@@ -69,7 +68,7 @@ func (e *entry) apply(ctx context.Context, m memory, f change) (ledger.Ledger, e
 			return l, err
 		}
 		next := e.seen
-		switch changed := f(&l, now, e.process); {
+		switch changed := f(&l, now); {
 		case changed || mended:
 			e.writes++
 			next = l.Encode(e.process + "-" + strconv.Itoa(e.writes))
@@ -97,9 +96,9 @@ func (e *entry) read(m memory, now time.Time) (l ledger.Ledger, mended bool, err
 	if errors.Is(err, ledger.ErrNewer) {
 		return l, false, err
 	}
-	lost := err != nil && now.Before(m.expiry)
+	missed := (err != nil || m.apart) && now.Before(m.expiry)
 	forgotten := m.pause.After(now) && e.clock.fromLocal(m.pause).Sub(l.Pause) > storeTimeout
-	if mended = lost || forgotten || m.apart; mended {
+	if mended = missed || forgotten; mended {
 		l.Doubt(e.clock.fromLocal(now), e.clock.fromLocal(m.hold))
 	}
 	return l, mended, nil

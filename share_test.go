@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +19,8 @@ import (
 // lifeline is one process's connection to a store.
 type lifeline struct {
 	*sim.Store
-	dead chan struct{} // closed when the process is killed
+	dead  chan struct{} // closed when the process is killed
+	delay atomic.Int64
 }
 
 func (l *lifeline) Swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
@@ -26,6 +28,7 @@ func (l *lifeline) Swap(ctx context.Context, name string, old, next []byte, ttl 
 	case <-l.dead:
 		return nil, time.Time{}, context.Canceled
 	default:
+		time.Sleep(time.Duration(l.delay.Load()))
 		return l.Store.Swap(ctx, name, old, next, ttl)
 	}
 }
@@ -230,6 +233,63 @@ func TestStoreOutages(t *testing.T) {
 		time.Sleep(10 * sec)
 		wantDeadlineError(t, getWithin(5*sec, s.client(unifapi.WithStore(store))).err, s.start.Add(61*sec))
 		wait()
+	})
+	bubble(t, "a slow store costs no response", func(t *testing.T) {
+		store := new(sim.Store)
+		line := &lifeline{Store: store}
+		client := newScript(quota(60, 59), quota(60, 10).late(sec)).client(unifapi.WithStore(line), unifapi.WithTaper(0))
+		inTurn(t, client, 1)
+		var calls sync.WaitGroup
+		for range 40 {
+			calls.Go(func() { getWithin(4*sec, client).want(t, 200) })
+		}
+		synctest.Wait()
+		line.delay.Store(int64(900 * ms))
+		began := time.Now()
+		if calls.Wait(); time.Since(began) > 2100*ms {
+			t.Errorf("the last response came after %v", time.Since(began))
+		}
+		time.Sleep(time.Minute)
+	})
+	bubble(t, "calls that time out are no outage", func(t *testing.T) {
+		var seen outages
+		client := newScript(quota(600, 599), reply{after: time.Hour}).client(unifapi.WithStore(&sim.Store{Latency: ms}), seen.hook())
+		inTurn(t, client, 1)
+		var calls sync.WaitGroup
+		for range 200 {
+			calls.Go(func() { getWithin(10*sec, client) })
+		}
+		calls.Wait()
+		seen.want(t)
+	})
+	bubble(t, "a blip is not remembered for long", func(t *testing.T) {
+		store, s := &sim.Store{Latency: ms}, newScript(quota(60, 0))
+		client := s.client(unifapi.WithStore(store))
+		store.SetFault(sim.Down)
+		inTurn(t, client, 1)
+		store.SetFault(sim.Healthy)
+		time.Sleep(time.Hour)
+		inTurn(t, s.client(unifapi.WithStore(store)), 1)
+		wantDeadlineError(t, getWithin(5*sec, client).err, time.Now().Add(time.Minute))
+	})
+	bubble(t, "a pause is written back over an entry that lacks it", func(t *testing.T) {
+		store := new(sim.Store)
+		s := newScript(quota(60, 59), quota(60, 58).late(5*sec), refusal("300"), quota(60, 50))
+		client := s.client(unifapi.WithStore(store), unifapi.WithMaxRetries(0))
+		wait := startInOrder(t, client, 3)
+		store.Overwrite(nil)
+		other := s.client(unifapi.WithStore(store))
+		inTurn(t, other, 1)
+		wait()
+		wantDeadlineError(t, getWithin(5*sec, other).err, s.start.Add(303*sec))
+	})
+	bubble(t, "a large fleet remembers its size", func(t *testing.T) {
+		store := &sim.Store{Latency: ms}
+		time.AfterFunc(100*sec, func() { store.SetFault(sim.Down) })
+		got := sim.Scenario{Workers: 120, Replicas: 50, Seed: *seed}.Run(sim.Unifapi(unifapi.WithStore(store)))
+		if t.Logf("%d lost, %d refused", got.Lost, len(got.Refusals)); got.Lost > 10 || len(got.Refusals) > 800 {
+			t.Error("want at most 10 lost and 800 refused")
+		}
 	})
 	bubble(t, "a fleet loses no call", func(t *testing.T) {
 		store := &sim.Store{Latency: ms}

@@ -57,6 +57,8 @@ type Ledger struct {
 	Latency time.Duration `json:"latency,omitzero"`
 	// Line is the processes that wait for a slot, if the ledger is shared.
 	Line []Place `json:"line,omitzero"`
+	// peers is how many were in line when the store was lost.
+	peers int
 }
 
 // Policy is what the key has shown about its quota.
@@ -152,8 +154,8 @@ func (l *Ledger) budget(now time.Time) Turn {
 		return Turn{Ask: end, Closed: true, Opens: l.soonestEnd()}
 	case r.Phase == Counting && l.Wary > 0:
 		// Others may have as many calls out, unseen. Keep an eighth of the room in
-		// flight, and one more each second, so that slow answers stall nothing.
-		excess := r.Out - max(r.Room/8, 1)
+		// flight, or less among more peers, and one more each second, so that slow answers stall nothing.
+		excess := r.Out - max(r.Room/max(8, l.peers), 1)
 		if ask := r.Opened.Add(time.Duration(excess+1) * time.Second); excess >= 0 && now.Before(ask) {
 			return Turn{Ask: ask}
 		}
@@ -213,7 +215,7 @@ func (l *Ledger) advance(now time.Time) {
 	}
 	r := l.Round
 	l.Pace = l.pace()
-	l.Wary, l.Rebuffed = max(l.Wary-1, 0), max(l.Rebuffed-1, 0)
+	l.Wary, l.Rebuffed, l.peers = max(l.Wary-1, 0), max(l.Rebuffed-1, 0), max(l.peers-1, 0)
 	l.begin(now)
 	if l.Policy.Refills && (l.Policy.Whole || !now.Before(r.Last.Add(l.window()+transit))) {
 		l.Round.Phase, l.Round.Opened = Counting, end

@@ -68,9 +68,10 @@ func (l *Ledger) plausible() bool {
 }
 
 // GoAlone readies the last known shared ledger for a process that has lost its
-// store, and no longer sees what the others spend.
+// store, and no longer sees what the others spend. It remembers how many they were,
+// less one each round in case they have finished.
 func (l *Ledger) GoAlone() {
-	l.Line, l.Wary = nil, waryRounds
+	l.Line, l.Wary, l.peers = nil, waryRounds, max(l.peers, len(l.Line))
 }
 
 // Doubt readies a shared ledger that has missed some calls, because its store
