@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -12,13 +11,14 @@ import (
 
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/timeout"
 )
 
 // attempt is one sending of a call. Its context lives until the response body
 // is closed, and it then serves as that body.
 type attempt struct {
-	ctx    context.Context
-	cancel context.CancelFunc
+	ctx   timeout.Context
+	limit time.Duration
 	// The caller is shown a copy, as a mock may hand one response to everybody.
 	received *http.Response
 	shown    http.Response
@@ -29,29 +29,33 @@ type attempt struct {
 
 // send makes one attempt, and keeps its result in c.
 func (c *call) send(body io.ReadCloser) {
-	a := new(attempt)
-	a.ctx, a.cancel = context.WithTimeoutCause(c.req.Context(), c.attemptTimeout, attemptTimeoutError(c.attemptTimeout))
+	a := &attempt{limit: c.attemptTimeout}
 	a.trace.GetConn = func(string) { a.dialing.Store(true) }
 	a.trace.GotConn = func(httptrace.GotConnInfo) { a.connected.Store(true) }
+	a.ctx.Start(c.req.Context(), a.limit)
 
-	out := c.req.WithContext(httptrace.WithClientTrace(a.ctx, &a.trace))
-	out.Header = cloneHeader(c.req.Header)
-	out.Header["Authorization"] = []string{c.key.header()}
+	out := c.req.WithContext(httptrace.WithClientTrace(&a.ctx, &a.trace))
 	out.Body = body
-
 	base := stock.Or(c.base)
+	_, standard := base.(*http.Transport) // so it reports to the trace, and changes no header
+	if standard && len(out.Header) == 0 && c.key.alone != nil {
+		out.Header = c.key.alone()
+	} else {
+		out.Header = cloneHeader(out.Header)
+		out.Header["Authorization"] = []string{c.key.header()}
+	}
+
 	resp, err := base.RoundTrip(out) //nolint:bodyclose // through a.Close
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")
 	}
 	if err != nil {
-		defer a.cancel()
+		defer a.ctx.Cancel()
 		// A dial error alone proves nothing: net/http redials for a GET whose first
 		// connection dropped.
 		op, isOp := errors.AsType[*net.OpError](err)
-		_, traced := base.(*http.Transport)
 		c.unopened = !a.connected.Load() && (a.dialing.Load() || isOp && op.Op == "dial")
-		if c.unopened || !a.connected.Load() && traced || errors.Is(err, ErrNotSent) {
+		if c.unopened || !a.connected.Load() && standard || errors.Is(err, ErrNotSent) {
 			c.answer.Outcome = ledger.Unsent
 		}
 		c.err = a.explain(err)
@@ -66,19 +70,19 @@ func (c *call) send(body io.ReadCloser) {
 	switch {
 	case resp.Body == nil:
 		a.shown.Body = http.NoBody
-		a.cancel()
+		a.ctx.Cancel()
 	case resp.StatusCode == http.StatusSwitchingProtocols:
-		a.cancel() // the connection is now the caller's, to write to as well
+		a.ctx.Cancel() // the connection is now the caller's, to write to as well
 	default:
 		a.shown.Body = a
 	}
 	c.resp, c.answer, c.err = &a.shown, readAnswer(resp, time.Now()), nil
 }
 
-// explain names the attempt timeout in an error that it caused; HTTP/2 does not.
+// explain names the attempt timeout in an error that it caused.
 func (a *attempt) explain(err error) error {
-	if timeout, ok := errors.AsType[attemptTimeoutError](context.Cause(a.ctx)); ok {
-		return timeout
+	if a.ctx.Expired() {
+		return attemptTimeoutError(a.limit)
 	}
 	return err
 }
@@ -94,6 +98,6 @@ func (a *attempt) Read(p []byte) (int, error) {
 }
 
 func (a *attempt) Close() error {
-	defer a.cancel()
+	defer a.ctx.Cancel()
 	return a.received.Body.Close()
 }

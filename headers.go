@@ -165,6 +165,11 @@ func (f fields) cached() bool {
 // numberRange returns the least and the greatest of the plain, unsigned numbers
 // in a field, or Unknown for both if it has none.
 func numberRange(lines []string) (least, greatest float64) {
+	if len(lines) == 1 { // as nearly always
+		if n, err := strconv.ParseUint(lines[0], 10, 53); err == nil {
+			return float64(n), float64(n)
+		}
+	}
 	least, greatest = ledger.Unknown, ledger.Unknown
 	for _, line := range lines {
 		for text := range strings.SplitSeq(line, ",") {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"net/http"
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
@@ -16,7 +17,9 @@ type keyID [sha256.Size]byte
 type credential struct {
 	// header is a func so that no fmt verb or reflection can print the key.
 	header func() string
-	id     keyID
+	// alone, if set, is a header with only that in it, which many requests share.
+	alone func() http.Header
+	id    keyID
 	// label tells keys apart in logs and metrics.
 	label string
 }
@@ -29,7 +32,10 @@ func clientCredential(o *origin, pasted string) (credential, error) {
 	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return credential{}, errors.New("the API key has a space, a line break or a character outside ASCII in it")
 	}
-	return newCredential(o, "Bearer "+key)
+	c, err := newCredential(o, "Bearer "+key)
+	alone := http.Header{"Authorization": {"Bearer " + key}}
+	c.alone = func() http.Header { return alone }
+	return c, err
 }
 
 // newCredential makes a credential of an Authorization header.

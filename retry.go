@@ -51,7 +51,7 @@ func (c *call) do() (*http.Response, error) {
 		defer func() { closeBody(c.body.first) }()
 		c.try()
 		if _, again := c.retryWait(); again {
-			c.retry()
+			*c = c.retry()
 		}
 	}
 	if c.err != nil && !c.billable {
@@ -161,7 +161,9 @@ func (c *call) failedPassingly() bool {
 // The loop sees only placeholders. Given the real request it would buffer and
 // rewind the body and follow redirects, and given the real response it would
 // drain it before we know whether the retry can be sent.
-func (c *call) retry() {
+//
+// It works on a copy, so that only a call that is retried moves to the heap.
+func (c call) retry() call {
 	var wait time.Duration
 	loop := retryablehttp.Client{
 		HTTPClient:   &http.Client{Transport: placeholderTransport{}},
@@ -197,6 +199,7 @@ func (c *call) retry() {
 	if _, err := loop.Do(&retryablehttp.Request{Request: placeholder}); err != nil { //nolint:bodyclose // a placeholder
 		c.giveUp(c.interrupted())
 	}
+	return c
 }
 
 type placeholderTransport struct{}

@@ -46,22 +46,26 @@ func BenchmarkLoopback(b *testing.B) {
 		_, _ = w.Write(page)
 	})})
 	defer server.Close()
-	batch := func(client *http.Client, authorization string) func() {
+	batch := func(ctx context.Context, client *http.Client, authorization string) func() {
 		return func() {
 			var wg sync.WaitGroup
 			for range goroutines {
 				wg.Go(func() {
 					for range each {
-						call(context.Background(), client, server.URL+"/x", authorization)
+						call(ctx, client, server.URL+"/x", authorization)
 					}
 				})
 			}
 			wg.Wait()
 		}
 	}
-	compare(b, goroutines*each,
-		batch(unifapi.NewClient("ours", unifapi.WithBaseURL(server.URL), unifapi.WithPrivatePacer()), ""),
-		batch(&http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 2 * goroutines}}, "Bearer bare"))
+	ours := unifapi.NewClient("ours", unifapi.WithBaseURL(server.URL), unifapi.WithPrivatePacer())
+	bare := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 2 * goroutines}}
+	for name, ctx := range map[string]context.Context{"background": context.Background(), "cancellable": b.Context()} {
+		b.Run(name, func(b *testing.B) {
+			compare(b, goroutines*each, batch(ctx, ours, ""), batch(ctx, bare, "Bearer bare"))
+		})
+	}
 }
 
 // quotaHeader is the vendor's headers, for a quota that does not bind.
