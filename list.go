@@ -87,11 +87,14 @@ type fetched[T any] struct {
 func pages[T any](from string, fetch func(at string) (fetched[T], error)) iter.Seq2[Page[T], error] {
 	return func(yield func(Page[T], error) bool) {
 		g := pagingGuard{seed: maphash.MakeSeed(), seen: map[uint64]bool{}}
-		g.firstSight([]byte(from))
+		if from != "" {
+			g.firstSight([]byte(from))
+		}
 		for at := from; ; {
 			f, err := fetch(at)
 			page := Page[T]{RequestID: f.requestID, Billing: f.billing, Next: at}
-			if err == nil && len(f.items) > 0 && !g.firstSight(f.raw) {
+			only := f.last && at == from // such a page needs no guard
+			if err == nil && !only && len(f.items) > 0 && !g.firstSight(f.raw) {
 				err = fmt.Errorf("%w: the server sent the same page again", ErrBrokenPaging)
 			}
 			if err != nil {

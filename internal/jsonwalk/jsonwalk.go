@@ -9,20 +9,35 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 )
 
 // Walker reads one JSON text. It keeps the first error, and goes on past a
 // value of the wrong type. Numbers decoded into an any stay exact.
 type Walker struct {
 	decoder *json.Decoder
-	text    []byte
-	err     error
+	source  bytes.Reader
+	// before is how much of earlier texts the decoder has read.
+	before int64
+	text   []byte
+	err    error
 }
+
+// On a small text, a new decoder's buffers cost a tenth of the decoding.
+const maxReused = 64 << 10
+
+var walkers = sync.Pool{New: func() any {
+	w := new(Walker)
+	w.decoder = json.NewDecoder(&w.source)
+	w.decoder.UseNumber()
+	return w
+}}
 
 // New returns a Walker at the start of text.
 func New(text []byte) *Walker {
-	w := &Walker{decoder: json.NewDecoder(bytes.NewReader(text)), text: text}
-	w.decoder.UseNumber()
+	w := walkers.Get().(*Walker)
+	w.text = text
+	w.source.Reset(text)
 	return w
 }
 
@@ -37,19 +52,27 @@ func (w *Walker) Fail(err error) {
 	w.err = cmp.Or(w.err, err)
 }
 
-// Finish checks that the text ends here, and returns the first error.
+// Finish checks that the text ends here, and returns the first error. The Walker
+// must not be used again.
 func (w *Walker) Finish() error {
-	if len(bytes.TrimSpace(w.text[w.decoder.InputOffset():])) > 0 {
+	if len(bytes.TrimSpace(w.text[w.offset():])) > 0 {
 		w.Fail(errors.New("there is more after the JSON value"))
 	}
-	return w.err
+	if w.err != nil || len(w.text) > maxReused {
+		return w.err
+	}
+	w.before += int64(len(w.text) - w.source.Len())
+	w.text = nil
+	w.source.Reset(nil)
+	walkers.Put(w)
+	return nil
 }
 
 // Value decodes the next value into v, and returns its raw bytes.
 func (w *Walker) Value(v any) []byte {
 	start := w.next()
 	w.Fail(w.decoder.Decode(v))
-	return w.text[start:max(start, int(w.decoder.InputOffset()))]
+	return w.text[start:max(start, w.offset())]
 }
 
 // Skip passes over the next value.
@@ -94,5 +117,9 @@ func (w *Walker) open(bracket byte, kind string) bool {
 
 // next is the offset of the next value.
 func (w *Walker) next() int {
-	return len(w.text) - len(bytes.TrimLeft(w.text[w.decoder.InputOffset():], ":, \t\r\n"))
+	return len(w.text) - len(bytes.TrimLeft(w.text[w.offset():], ":, \t\r\n"))
 }
+
+// offset is how far the text has been decoded. Space that ended an earlier text
+// may still lie ahead of the decoder.
+func (w *Walker) offset() int { return int(max(w.decoder.InputOffset()-w.before, 0)) }
