@@ -33,6 +33,7 @@ var (
 
 	racers = []racer{
 		ours, retryOnly,
+		{"go-retryablehttp, 1 s longer", retryingLater},
 		{"failsafe-go", failsafeClient(0)},
 		// This one is tuned by hand to the window and to fast answers.
 		{"failsafe-go, 60 per 62 s", failsafeClient(62 * time.Second)},
@@ -43,9 +44,19 @@ var (
 )
 
 // retrying waits as Retry-After says, as go-retryablehttp does by default.
-func retrying(network http.RoundTripper) *http.Client {
+func retrying(network http.RoundTripper) *http.Client { return retryingAfter(0, network) }
+
+// retryingLater adds a second, which a strict window needs.
+func retryingLater(network http.RoundTripper) *http.Client {
+	return retryingAfter(time.Second, network)
+}
+
+func retryingAfter(extra time.Duration, network http.RoundTripper) *http.Client {
 	c := retryablehttp.NewClient()
 	c.HTTPClient, c.RetryMax, c.Logger = &http.Client{Transport: network}, retries, nil
+	c.Backoff = func(least, most time.Duration, attempt int, resp *http.Response) time.Duration {
+		return retryablehttp.DefaultBackoff(least, most, attempt, resp) + extra
+	}
 	return c.StandardClient()
 }
 

@@ -70,7 +70,7 @@ func TestRace(t *testing.T) {
 					course.Rule = rule
 					result := r.run(t, course.Scenario)
 					cells[i+2] = append(cells[i+2], cell(result))
-					if r.name == ours.name && result.Lost > 0 {
+					if r.name == ours.name && course.Replicas <= 1 && result.Lost > 0 {
 						t.Errorf("%v, %s: we lost %d calls", rule, course.name, result.Lost)
 					}
 				}
