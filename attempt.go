@@ -37,8 +37,9 @@ func (c *call) send(body io.ReadCloser) {
 	out := c.req.WithContext(httptrace.WithClientTrace(&a.ctx, &a.trace))
 	out.Body = body
 	base := stock.Or(c.base)
-	_, standard := base.(*http.Transport) // so it reports to the trace, and changes no header
-	if standard && len(out.Header) == 0 && c.key.alone != nil {
+	_, standard := base.(*http.Transport) // so it reports to the trace
+	// Our own transport changes no header, so requests can share one.
+	if standard && c.base == nil && len(out.Header) == 0 && c.key.alone != nil {
 		out.Header = c.key.alone()
 	} else {
 		out.Header = cloneHeader(out.Header)
@@ -62,6 +63,7 @@ func (c *call) send(body io.ReadCloser) {
 		return
 	}
 
+	c.readBy, _ = a.ctx.Deadline()
 	a.received, a.shown = resp, *resp
 	a.shown.Request = c.req // the one without the key
 	if !isSuccess(resp.StatusCode) {

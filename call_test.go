@@ -63,7 +63,8 @@ func TestPaths(t *testing.T) {
 }
 
 var undecodable = []string{
-	``, `null`, `[]`, `{}`, `<html>`, `{"data":`, `{"data":{}`, `{"data":{}} x`, `{"data":{}}{}`, `{"data":[]}`, `{"data":{},"pagination":1}`,
+	``, `null`, `[]`, `{}`, `<html>`, `{"data":`, `{"data":{}`, `{"data":{}} x`, "{\"data\":{}}\f",
+	"{\"data\":{}}\u00a0", `{"data":{}}{}`, `{"data":[]}`, `{"data":{},"pagination":1}`,
 }
 
 func TestDecodeErrorKeepsWhatWasPaidFor(t *testing.T) {
@@ -116,6 +117,10 @@ func FuzzEnvelope(f *testing.F) {
 			t.Errorf("got %+v and %v", got, err)
 		} else if !ok && (!valid || string(got.Data) != string(members["data"])) {
 			t.Errorf("got the data %q, where encoding/json has %q", got.Data, members["data"])
+		}
+
+		if _, err := unifapi.Get[int](t.Context(), newScript(reply{body: `{"data":1}`}).client(), "/a", nil); err != nil {
+			t.Errorf("the next response gave %v", err)
 		}
 
 		// A server that says the same for ever must not keep a listing going.

@@ -19,8 +19,8 @@ import (
 const (
 	// storeTimeout is how long one swap may take.
 	storeTimeout = time.Second
-	// maxCollisions is how often in a row a swap may lose to another process.
-	maxCollisions = 100
+	// maxColliding is how long swaps may keep losing to other processes.
+	maxColliding = 4 * time.Second
 	// maxCollisionBackoff bounds the random wait between two such swaps.
 	maxCollisionBackoff = 100 * time.Millisecond
 )
@@ -60,7 +60,7 @@ func (e *entry) apply(ctx context.Context, m memory, f change) (ledger.Ledger, e
 			return ledger.Ledger{}, err
 		}
 	}
-	for collisions := range maxCollisions {
+	for collisions, start := 0, time.Now(); time.Since(start) < maxColliding; collisions++ {
 		began := time.Now()
 		now := e.clock.fromLocal(began)
 		l, mended, err := e.read(m, began)
@@ -86,7 +86,7 @@ func (e *entry) apply(ctx context.Context, m memory, f change) (ledger.Ledger, e
 			fresh = false
 		}
 	}
-	return ledger.Ledger{}, fmt.Errorf("the store's entry changed under %d swaps in a row", maxCollisions)
+	return ledger.Ledger{}, fmt.Errorf("the store's entry changed under every swap for %v", maxColliding)
 }
 
 // read decodes the value as last seen, and adds what only we know. A value that

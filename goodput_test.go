@@ -30,7 +30,8 @@ func (g goodput) check(t *testing.T, rule unifapitest.Rule, newClient func() sim
 		// race each other, that order can cost a round, so two of three runs decide.
 		ok := g.run(t, newClient)
 		if !ok && g.scenario.Replicas > 1 && g.refusals > 0 {
-			ok = g.run(t, newClient) && g.run(t, newClient)
+			second, third := g.run(t, newClient), g.run(t, newClient)
+			ok = second && third
 		}
 		if !ok {
 			t.Errorf("want a share of %.0f%%, at most %d refused, and none lost", 100*g.share, g.refusals)

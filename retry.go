@@ -36,6 +36,8 @@ type call struct {
 	resp   *http.Response
 	err    error
 	answer ledger.Answer
+	// readBy is when resp's body will be cut off.
+	readBy time.Time
 	// unopened is set when the attempt's connection never opened.
 	unopened bool
 	// final is set when an attempt could not be made, which ends the call.

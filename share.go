@@ -76,11 +76,14 @@ func (p *pacer) takeShared(c *call, w *waiter, claim ledger.Claim) (ticket time.
 
 	if p.process() != "" {
 		// A call with a near deadline cannot sit out a hung store.
-		if patience := c.patience(); patience < storeTimeout {
+		if !w.deadline.IsZero() {
 			cut := s.cutLink
-			defer time.AfterFunc(patience, func() { cut(errStoreSlow) }).Stop()
+			defer time.AfterFunc(max(time.Until(w.deadline)/2, minPatience), func() { cut(errStoreSlow) }).Stop()
 		}
 		stored := p.updateStored(func(l *ledger.Ledger, now time.Time) (changed bool) {
+			if ticket = (time.Time{}); c.interrupted() != nil {
+				return false
+			}
 			claim.Process = s.entry.process
 			if ticket, changed = l.Take(now, claim); changed {
 				return true
@@ -115,16 +118,13 @@ func (p *pacer) settleShared(c *call, ticket time.Time, a ledger.Answer) {
 		}()
 	}
 	s.batch.answers = append(s.batch.answers, settlement{ticket, a})
-	p.await(s.batch.done, c.patience())
-}
-
-// patience is how long c can wait for the store.
-func (c *call) patience() time.Duration {
 	patience := storeTimeout + minPatience // a swap times out first
-	if deadline, ok := c.req.Context().Deadline(); ok {
+	if c.resp != nil {
+		patience = min(patience, time.Until(c.readBy)/2)
+	} else if deadline, ok := c.req.Context().Deadline(); ok {
 		patience = min(patience, max(time.Until(deadline)/2, minPatience))
 	}
-	return patience
+	p.await(s.batch.done, patience)
 }
 
 // batch is the answers that await the next swap.

@@ -251,6 +251,16 @@ func TestStoreOutages(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 	})
+	bubble(t, "a hung store leaves time to read the response", func(t *testing.T) {
+		store, s := new(sim.Store), newScript(quota(60, 59).late(460*ms))
+		time.AfterFunc(100*ms, func() { store.SetFault(sim.Hung) })
+		resp, err := s.client(unifapi.WithStore(store), unifapi.WithAttemptTimeout(500*ms)).Get("/x")
+		if ended := s.sends()[0].Context().Err(); ended != nil {
+			t.Errorf("the attempt had ended: %v", ended)
+		}
+		finish(resp, err).want(t, 200)
+		time.Sleep(time.Minute)
+	})
 	bubble(t, "calls that time out are no outage", func(t *testing.T) {
 		var seen outages
 		client := newScript(quota(600, 599), reply{after: time.Hour}).client(unifapi.WithStore(&sim.Store{Latency: ms}), seen.hook())

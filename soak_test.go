@@ -29,6 +29,7 @@ type soakCall struct {
 	random  *rand.Rand
 	retries bool // of server errors too
 
+	attempts []context.Context
 	sends    int
 	billable bool
 	mayRetry bool // after its last send
@@ -57,6 +58,7 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	if c.sends++; c.sends > 6 || c.sends > 1 && !c.mayRetry {
 		s.t.Errorf("send %d of a call was no stated retry", c.sends)
 	}
+	c.attempts = append(c.attempts, ctx)
 	if req.Body != nil {
 		if body, _ := io.ReadAll(req.Body); string(body) != "{}" {
 			s.t.Errorf("send %d carried %q", c.sends, body)
@@ -86,7 +88,7 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err = errors.Join(err, sleep.For(ctx, latency)); err != nil {
 		return nil, err
 	}
-	c.mayRetry = refused || c.retries && (resp.StatusCode == 500 || resp.StatusCode == 503)
+	c.mayRetry = refused || c.retries && (resp.StatusCode == http.StatusInternalServerError || resp.StatusCode == http.StatusServiceUnavailable)
 	resp.Body = s.body(resp.Body)
 	return resp, nil
 }
@@ -98,12 +100,17 @@ func (s *soak) call(clients []*http.Client, number int64) {
 	c := &soakCall{random: random, retries: client == 0}
 	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), soakCallKey{}, c))
 	defer cancel()
-	switch patience := time.Duration(random.ExpFloat64() * float64(20*sec)); random.IntN(10) {
+	// The store may hold a call a little: for another's swaps, and then its own.
+	began, patience, slack := time.Now(), time.Duration(random.ExpFloat64()*float64(20*sec)), 10*sec
+	switch random.IntN(10) {
 	case 0:
 		defer time.AfterFunc(patience, cancel).Stop()
 	case 1:
 		ctx, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
+		slack = 1100 * ms
+	default:
+		patience = 24 * time.Hour
 	}
 	req := request(ctx, http.MethodGet, "/x", nil)
 	if random.IntN(3) == 0 {
@@ -117,6 +124,14 @@ func (s *soak) call(clients []*http.Client, number int64) {
 	req.Header.Set("Authorization", fmt.Sprint(scheme, key))
 
 	got := finish(clients[client].Do(req))
+	if late := time.Since(began) - patience; late > slack {
+		s.t.Errorf("call %d ended %v after its context", number, late)
+	}
+	for _, attempt := range c.attempts {
+		if attempt.Err() == nil {
+			s.t.Errorf("an attempt outlived call %d", number)
+		}
+	}
 	outcome := fmt.Sprint(got.status)
 	if unsent := errors.Is(got.err, unifapi.ErrNotSent); unsent {
 		if outcome = "not sent"; c.billable {
@@ -136,13 +151,15 @@ func (s *soak) call(clients []*http.Client, number int64) {
 func (s *soak) disturb(ctx context.Context, store *sim.Store) {
 	random := rand.New(rand.NewPCG(*seed, 1<<63))
 	for sleep.For(ctx, time.Duration(random.ExpFloat64()*float64(30*sec))) == nil {
-		switch random.IntN(8) {
+		switch random.IntN(10) {
 		case 0:
 			s.server.SetQuota(10 + random.IntN(100))
 		case 1:
 			store.SetFault(sim.Down)
 		case 2:
 			store.SetFault(sim.Hung)
+		case 4:
+			store.SetFault(sim.Slow)
 		case 3:
 			store.Overwrite([][]byte{nil, []byte("junk")}[random.IntN(2)])
 		default:
@@ -159,7 +176,7 @@ func liveHeap() int64 {
 	return int64(m.HeapAlloc)
 }
 
-// A goroutine that outlives the soak fails its bubble.
+// A call that never ends, or a goroutine that outlives the soak, fails its bubble.
 func TestSoak(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &soak{t: t, server: unifapitest.NewMemoryServer(unifapitest.Config{Handler: okHandler}), outcomes: map[string]int64{}}
@@ -187,12 +204,8 @@ func TestSoak(t *testing.T) {
 		disturber.Wait()
 		t.Logf("%v in %v; the server saw %+v", s.outcomes, time.Since(began).Round(time.Minute), s.server.Counts())
 
-		var ended int64
-		for _, n := range s.outcomes {
-			ended += n
-		}
-		if ended != *soakCalls || s.outcomes["200"] < ended/2 || s.open.Load() != 0 {
-			t.Errorf("%d calls ended, and %d bodies are open", ended, s.open.Load())
+		if s.outcomes["200"] < *soakCalls/2 || s.open.Load() != 0 {
+			t.Errorf("most calls failed, or %d bodies are open", s.open.Load())
 		}
 
 		// One more call has each client sweep. The server and the store, which

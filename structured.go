@@ -74,8 +74,9 @@ func (f fields) repeatsPlain(policies []policy) bool {
 	if len(lines) != 1 || len(policies) != 1 || len(limit) != 1 || len(remaining) != 1 || len(reset) != 1 {
 		return len(lines) == 0
 	}
-	rest, same := lines[0], true
+	rest := lines[0]
 	for _, part := range [...]string{`"`, policies[0].name, `";r=`, remaining[0], ";t=", reset[0]} {
+		var same bool
 		if rest, same = strings.CutPrefix(rest, part); !same {
 			return false
 		}

@@ -77,9 +77,9 @@ func limited(burst int) sim.NewClient {
 // 60 attempts through in each.
 func failsafeClient(period time.Duration) sim.NewClient {
 	return func(network http.RoundTripper) *http.Client {
-		policies := []failsafe.Policy[*http.Response]{failsafehttp.NewRetryPolicyBuilder().WithMaxRetries(retries).Build()} //nolint:bodyclose // a policy
+		policies := []failsafe.Policy[*http.Response]{failsafehttp.NewRetryPolicyBuilder().WithMaxRetries(retries).Build()}
 		if period > 0 {
-			policies = append(policies, ratelimiter.NewBurstyBuilder[*http.Response](60, period).WithMaxWaitTime(time.Hour).Build()) //nolint:bodyclose // a policy
+			policies = append(policies, ratelimiter.NewBurstyBuilder[*http.Response](60, period).WithMaxWaitTime(time.Hour).Build())
 		}
 		return &http.Client{Transport: failsafehttp.NewRoundTripper(network, policies...)}
 	}

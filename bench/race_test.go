@@ -70,8 +70,8 @@ func TestRace(t *testing.T) {
 					course.Rule = rule
 					result := r.run(t, course.Scenario)
 					cells[i+2] = append(cells[i+2], cell(result))
-					if r.name == ours.name && course.Replicas <= 1 && result.Lost > 0 {
-						t.Errorf("%v, %s: we lost %d calls", rule, course.name, result.Lost)
+					if r.name == ours.name && !promised(course.Scenario, result) {
+						t.Errorf("%v, %s: %s", rule, course.name, cell(result))
 					}
 				}
 				return nil
@@ -91,6 +91,12 @@ func TestRace(t *testing.T) {
 	if err := draw(*picture, limit.run(t, sim.Scenario{}), lanes); err != nil {
 		t.Error(err)
 	}
+}
+
+// promised reports whether our own result is what the docs lead users to expect.
+func promised(s sim.Scenario, r sim.Result) bool {
+	alone, vendors := s.Replicas <= 1, s.Rule <= unifapitest.Strict
+	return !r.Stuck && (!alone || r.Lost == 0) && (!alone || !vendors || len(r.Refusals) == 0)
 }
 
 func cell(r sim.Result) string {

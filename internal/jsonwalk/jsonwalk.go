@@ -55,7 +55,7 @@ func (w *Walker) Fail(err error) {
 // Finish checks that the text ends here, and returns the first error. The Walker
 // must not be used again.
 func (w *Walker) Finish() error {
-	if len(bytes.TrimSpace(w.text[w.offset():])) > 0 {
+	if len(bytes.TrimLeft(w.text[w.offset():], " \t\r\n")) > 0 {
 		w.Fail(errors.New("there is more after the JSON value"))
 	}
 	if w.err != nil || len(w.text) > maxReused {

@@ -18,6 +18,7 @@ const (
 	Healthy Fault = iota
 	Down          // fails at once
 	Hung          // never answers
+	Slow          // takes 0.6 s longer
 )
 
 // Store is a unifapi.Store in memory. The zero value is ready to use.
@@ -47,7 +48,7 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 	if !now.Before(s.values[name].expires) {
 		delete(s.values, name)
 	}
-	if fault == Healthy && bytes.Equal(s.values[name].data, old) && !bytes.Equal(old, next) {
+	if (fault == Healthy || fault == Slow) && bytes.Equal(s.values[name].data, old) && !bytes.Equal(old, next) {
 		if s.values == nil {
 			s.values = map[string]value{}
 		}
@@ -61,6 +62,8 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 		return nil, time.Time{}, errors.New("the store is down")
 	case Hung:
 		<-ctx.Done()
+	case Slow:
+		_ = sleep.For(ctx, 600*time.Millisecond)
 	}
 	return current, now.Add(s.Skew), sleep.For(ctx, s.Latency/2)
 }

@@ -3,7 +3,8 @@
 // net/http derives a context from each request's. A standard parent makes a map
 // for that one child, which is the largest part of what the client adds to a call
 // over loopback. This one keeps no list of children, and can be embedded in what
-// a request allocates anyway.
+// a request allocates anyway. The child watches it from a goroutine instead, which
+// ends with the request, and measures faster than an AfterFunc method does.
 package timeout
 
 import (
