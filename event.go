@@ -91,7 +91,7 @@ func (c *call) emit(e Event) {
 	if len(c.hooks) == 0 {
 		return
 	}
-	e.KeyID, e.Method, e.Path, e.Attempt = c.key.label, c.req.Method, c.req.URL.EscapedPath(), c.attempts
+	e.KeyID, e.Method, e.Path, e.Attempt = c.key.id.label(), c.req.Method, c.req.URL.EscapedPath(), c.attempts
 	for _, hook := range c.hooks {
 		hook(e)
 	}

@@ -13,6 +13,9 @@ import (
 // keyID names a key at an origin without giving the key away.
 type keyID [sha256.Size]byte
 
+// label tells keys apart in logs and metrics.
+func (id keyID) label() string { return hex.EncodeToString(id[:4]) }
+
 // credential is a key, ready to be sent.
 type credential struct {
 	// header is a func so that no fmt verb or reflection can print the key.
@@ -20,8 +23,6 @@ type credential struct {
 	// alone, if set, is a header with only that in it, which many requests share.
 	alone func() http.Header
 	id    keyID
-	// label tells keys apart in logs and metrics.
-	label string
 }
 
 var errNoKey = errors.New("no API key: pass one to NewClient, or set the request's Authorization header")
@@ -46,5 +47,5 @@ func newCredential(o *origin, header string) (credential, error) {
 	}
 	header = strings.TrimSpace(header)
 	id := sha256.Sum256([]byte(o.String() + " " + key))
-	return credential{header: func() string { return header }, id: id, label: hex.EncodeToString(id[:4])}, nil
+	return credential{header: func() string { return header }, id: id}, nil
 }

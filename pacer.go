@@ -22,7 +22,7 @@ const (
 	minTaperGap = time.Millisecond
 )
 
-// pacer is the queue for one key. It has no goroutine: the waiter at the head
+// pacer is the queue for one key. No goroutine runs it: the waiter at the head
 // sleeps until the ledger's next turn, takes a slot, and wakes the next one.
 type pacer struct {
 	users atomic.Int32 // calls that hold this pacer

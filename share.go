@@ -10,7 +10,8 @@ import (
 const (
 	// probeInterval is the time between two looks at a store that is down.
 	probeInterval = 2 * time.Second
-	// minPatience is the least that a call gives the store.
+	// minPatience is the least that a call gives the store, unless it has a
+	// response to read.
 	minPatience = 50 * time.Millisecond
 )
 

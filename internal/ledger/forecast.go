@@ -26,22 +26,13 @@ func (l *Ledger) Outlook(now time.Time) Outlook {
 		o.Return = l.Pause.Sub(now)
 	case r.Phase == Counting:
 		o.Room = max(r.Room, 0)
-		if end := l.likelyEnd(); end.After(now) {
+		if end := l.expectedEnd(l.Latency); end.After(now) {
 			o.Return = end.Sub(now)
 		}
 	default:
 		o.Room = max(o.Limit-r.Sent, 0) // not yet learned, so hope for the best
 	}
 	return o
-}
-
-// likelyEnd is when the round ends if its calls take the usual time.
-func (l *Ledger) likelyEnd() time.Time {
-	if r := &l.Round; r.Out > 0 && l.Policy.Whole {
-		end, _ := l.end()
-		return earlier(later(r.Reset, r.Last.Add(l.Latency+l.window())), end)
-	}
-	return l.soonestEnd()
 }
 
 func (l *Ledger) timeAnswer(ticket, now time.Time) {

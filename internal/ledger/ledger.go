@@ -151,7 +151,7 @@ func (l *Ledger) budget(now time.Time) Turn {
 		if r.Most > 0 && r.Out > 0 {
 			return Turn{Ask: end, Closed: true} // an answer may yet show room
 		}
-		return Turn{Ask: end, Closed: true, Opens: l.soonestEnd()}
+		return Turn{Ask: end, Closed: true, Opens: l.expectedEnd(0)}
 	case r.Phase == Counting && l.Wary > 0:
 		// Others may have as many calls out, unseen. Keep an eighth of the room in
 		// flight, or less among more peers, and one more each second, so that slow answers stall nothing.
@@ -249,15 +249,16 @@ func (l *Ledger) end() (time.Time, bool) {
 	}
 }
 
-// soonestEnd is the earliest the round can end, once its calls are answered.
-func (l *Ledger) soonestEnd() time.Time {
+// expectedEnd is when the round ends if the calls that are out take latency to
+// answer. With 0, it is the earliest that it can end.
+func (l *Ledger) expectedEnd(latency time.Duration) time.Time {
 	r := &l.Round
 	end, _ := l.end()
 	switch {
 	case r.Out == 0:
 		return end
 	case l.Policy.Whole:
-		return earlier(later(r.Reset, r.Last.Add(l.window())), end)
+		return earlier(later(r.Reset, r.Last.Add(latency+l.window())), end)
 	default:
 		return earlier(r.Reset, end)
 	}
