@@ -60,7 +60,7 @@ func (p *Player) load() error {
 	// keep another key from matching.
 	var keys []string
 	for _, e := range entries {
-		keys = append(keys, keysIn(e.request.header)...)
+		keys = append(keys, apikey.In(e.request.header)...)
 	}
 	s := newScrubber(slices.DeleteFunc(keys, func(key string) bool { return key == apikey.Redacted }), nil)
 
@@ -131,7 +131,7 @@ func (p *Player) find(e exchange) (*track, error) {
 	if id, err := p.identify(e); err == nil && p.byIdentity[id] != nil {
 		return p.byIdentity[id], nil
 	}
-	keys := keysIn(e.request.header)
+	keys := apikey.In(e.request.header)
 	id, err := p.identify(p.scrubber(keys).exchange(e))
 	if err != nil {
 		return nil, p.failure("the request cannot match: %v", err)

@@ -58,7 +58,7 @@ func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 			"where it sees the key and the full URL (%w)", unifapi.ErrNotSent)
 	}
 	if err == nil {
-		err = state.begin(keysIn(req.Header))
+		err = state.begin(apikey.In(req.Header))
 	}
 	if err != nil {
 		state.fail(err)

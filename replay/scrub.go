@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/unifapi/unifapi/internal/apikey"
 )
@@ -22,22 +20,6 @@ const keyMark = apikey.Redacted + "-KEY"
 // secretHeaders are hidden whole, in requests and responses.
 var secretHeaders = append([]string{"Proxy-Authorization", "Cookie", "Set-Cookie"}, apikey.Headers...)
 
-// keysIn returns the keys that a request carries.
-func keysIn(header http.Header) []string {
-	var keys []string
-	for name, values := range header {
-		if !slices.Contains(apikey.Headers, http.CanonicalHeaderKey(name)) {
-			continue
-		}
-		for _, value := range values {
-			if words := strings.Fields(apikey.Bare(value)); len(words) > 0 {
-				keys = append(keys, words[len(words)-1]) // after any scheme
-			}
-		}
-	}
-	return keys
-}
-
 // scrubber makes the one form of an exchange that is both stored and looked
 // up, so that hiding a secret cannot break matching.
 type scrubber struct {
@@ -47,33 +29,7 @@ type scrubber struct {
 
 // newScrubber hides keys, and the one in the environment.
 func newScrubber(keys []string, hooks []func(field, text string) string) scrubber {
-	keys = append(slices.Clone(keys), apikey.Bare(os.Getenv(keyVariable)))
-	// The longest go first, as one key may begin with another.
-	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	var patterns []string
-	for _, key := range slices.Compact(keys) {
-		if len(key) >= apikey.MinLength {
-			patterns = append(patterns, spellings(key))
-		}
-	}
-	s := scrubber{hooks: hooks}
-	if len(patterns) > 0 {
-		s.keys = regexp.MustCompile(strings.Join(patterns, "|"))
-	}
-	return s
-}
-
-// spellings is a pattern for key as it is, or as a URL, JSON or HTML escapes it.
-func spellings(key string) string {
-	var pattern strings.Builder
-	for _, r := range key {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			pattern.WriteRune(r)
-		} else {
-			fmt.Fprintf(&pattern, `(?i:%%(?:25)*%02[1]x|\\+u%04[1]x|&#0*%[1]d;|&#x0*%[1]x;|&[a-z]+;|\\*\x{%[1]x})`, r)
-		}
-	}
-	return pattern.String()
+	return scrubber{apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
 }
 
 func (s scrubber) text(field, text string) string {

@@ -1,0 +1,61 @@
+// Package coding undoes a message's Content-Encoding. net/http does that only
+// for gzip, and only if the caller did not set Accept-Encoding.
+package coding
+
+import (
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// maxLayers bounds the memory of the decoders that one header can ask for.
+	maxLayers = 4
+	// maxZstdWindow is the largest window that RFC 9659 allows in HTTP.
+	maxZstdWindow = 8 << 20
+)
+
+// Names lists a message's encodings, in the order that they were applied.
+func Names(header http.Header) []string {
+	list := strings.ReplaceAll(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), "x-gzip", "gzip")
+	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+	return slices.DeleteFunc(names, func(name string) bool { return name == "identity" })
+}
+
+// NewReader returns body with the encodings that header names undone. The
+// result can be far longer than body, so the caller must limit what it reads.
+func NewReader(header http.Header, body io.Reader) (io.Reader, error) {
+	names := Names(header)
+	if len(names) > maxLayers {
+		return nil, fmt.Errorf("it has over %d layers of Content-Encoding", maxLayers)
+	}
+	for _, name := range slices.Backward(names) {
+		var err error
+		if body, err = undo(name, body); err != nil {
+			return nil, fmt.Errorf("its Content-Encoding, %.20q: %w", name, err)
+		}
+	}
+	return body, nil
+}
+
+func undo(name string, r io.Reader) (io.Reader, error) {
+	switch name {
+	case "gzip":
+		return gzip.NewReader(r)
+	case "deflate":
+		return zlib.NewReader(r)
+	case "br":
+		return brotli.NewReader(r), nil
+	case "zstd": // with a concurrency of 1, it starts no goroutine
+		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+	}
+	return nil, errors.ErrUnsupported
+}
