@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -33,6 +34,7 @@ return reply`)
 type Store struct {
 	client redis.UniversalClient
 	prefix string
+	err    error // a mistake in the options
 }
 
 // An Option configures [New].
@@ -45,9 +47,16 @@ func WithPrefix(prefix string) Option {
 
 // New returns a store on client, which the caller still owns and closes. It
 // does not connect.
+//
+// If client or an option is nil, each Swap fails with an error that says so,
+// which a hook sees as unifapi.EventStoreDown.
 func New(client redis.UniversalClient, opts ...Option) *Store {
 	s := &Store{client: client, prefix: "unifapi:"}
 	for _, opt := range opts {
+		if opt == nil {
+			s.err = errors.New("redisstore: an option is nil")
+			continue
+		}
 		opt(s)
 	}
 	return s
@@ -55,7 +64,10 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 
 // Swap implements unifapi.Store, in one command and on Redis's clock.
 func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
-	if s.client == nil {
+	if s.err != nil {
+		return nil, time.Time{}, s.err
+	}
+	if v := reflect.ValueOf(s.client); s.client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, time.Time{}, errors.New("redisstore: the Redis client is nil")
 	}
 	reply, err := s.run(ctx, name, old, next, ttl)

@@ -101,8 +101,24 @@ func TestAHungServerIsLeftWhenTheContextEnds(t *testing.T) {
 	}
 }
 
-func TestANilClientFailsNoCall(t *testing.T) {
-	if err := lookUp(unifapitest.NewMemoryServer(unifapitest.Config{}).Client, redisstore.New(nil)); err != nil {
-		t.Error(err)
+func TestANilArgumentIsReportedAndFailsNoCall(t *testing.T) {
+	const nilClient = "redisstore: the Redis client is nil"
+	for name, c := range map[string]struct {
+		store *redisstore.Store
+		want  string
+	}{
+		"nil":            {redisstore.New(nil), nilClient},
+		"*Client":        {redisstore.New((*redis.Client)(nil)), nilClient},
+		"*ClusterClient": {redisstore.New((*redis.ClusterClient)(nil)), nilClient},
+		"*Ring":          {redisstore.New((*redis.Ring)(nil)), nilClient},
+		"the zero Store": {new(redisstore.Store), nilClient},
+		"option":         {redisstore.New(connect(t, miniredis.RunT(t).Addr()), nil), "redisstore: an option is nil"},
+	} {
+		if _, _, err := c.store.Swap(t.Context(), "a", nil, nil, time.Second); err == nil || err.Error() != c.want {
+			t.Errorf("%s: got %v, want %s", name, err, c.want)
+		}
+		if err := lookUp(unifapitest.NewMemoryServer(unifapitest.Config{}).Client, c.store); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
 }
