@@ -41,6 +41,22 @@ type Option func(*config)
 
 type config struct{ workers int }
 
+// newConfig returns a usable config even beside an error, so that the run can
+// start and report that error.
+func newConfig(opts []Option) (config, error) {
+	c := config{workers: defaultWorkers}
+	for _, opt := range opts {
+		if opt == nil {
+			return config{workers: 1}, errors.New("an option is nil")
+		}
+		opt(&c)
+	}
+	if c.workers < 1 || c.workers > maxWorkers {
+		return config{workers: 1}, fmt.Errorf("WithWorkers: %d is not between 1 and %d", c.workers, maxWorkers)
+	}
+	return c, nil
+}
+
 // WithWorkers sets how many inputs are worked on at once, from 1 to 100,000.
 // The default is 64, enough to have a whole quota of 60 in flight.
 func WithWorkers(n int) Option {
@@ -56,37 +72,35 @@ func WithWorkers(n int) Option {
 //
 // # Stopping
 //
-// One input's failure does not stop the rest, unless it is a [*unifapi.Error]
-// with status 401 or 402. That, or the end of ctx, stops the run: no new input
-// starts, calls not yet sent fail with [unifapi.ErrNotSent], and sent ones
-// finish and are yielded. The last result is then the first input that never
-// started, if there is one, with an error that matches [ErrStopped].
+// One input's failure does not stop the rest, unless every call would share it:
+// a [*unifapi.Error] with status 401 or 402, a missing or malformed key, a bad
+// client option, or an untrusted certificate. That, or the end of ctx, stops the
+// run: no new input starts, calls not yet sent fail with [unifapi.ErrNotSent],
+// and sent ones finish and are yielded. The last result is then the first input
+// that never started, if there is one, with an error that matches [ErrStopped].
 //
 // For this to work, fn must make its calls with the context that it is given.
-// That context has ctx's values but not its deadline, and a stop cancels it
-// only 5 minutes later.
+// That context has ctx's values but not its deadline. A stop cancels it only if
+// the run is still going 5 minutes later. The end of the run does not cancel it,
+// so a response that fn returned can be read after the loop.
 //
-// Leaving the loop cancels it at once, sent calls included. So does a panic in
-// fn or inputs, which is raised again in the caller's goroutine with its stack.
+// Leaving the loop early cancels it at once, sent calls included. So does a panic
+// in fn or inputs, which is raised again in the caller's goroutine with its stack.
 // The loop ends only when every fn has returned. Except after a panic it also
 // waits for inputs, so a sequence that blocks holds it until its next value.
 func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.Context, In) (Out, error), opts ...Option) iter.Seq[Result[In, Out]] {
-	c := config{workers: defaultWorkers}
-	for _, opt := range opts {
-		opt(&c)
-	}
+	c, configErr := newConfig(opts)
 	return func(yield func(Result[In, Out]) bool) {
 		r := newRun(ctx)
 		defer r.close()
-		workers := min(max(c.workers, 1), maxWorkers)
-		if workers != c.workers {
-			r.stop(fmt.Errorf("WithWorkers: %d is not between 1 and %d", c.workers, maxWorkers))
+		if configErr != nil {
+			r.stop(configErr)
 		}
 
 		// A slot covers an input from its start until it has been yielded, so a
 		// send to results never blocks.
-		slots := make(chan struct{}, workers)
-		results := make(chan Result[In, Out], workers)
+		slots := make(chan struct{}, c.workers)
+		results := make(chan Result[In, Out], c.workers)
 		var running sync.WaitGroup
 		work := func(result Result[In, Out]) {
 			defer running.Done()
@@ -119,7 +133,11 @@ func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.
 				}
 			})
 		}()
+		finished := false
 		defer func() {
+			if finished {
+				return
+			}
 			r.abort()
 			// A panic waits for the workers, but not for inputs, which may be blocked.
 			// One slot is that of the result in hand.
@@ -137,7 +155,8 @@ func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.
 			}
 			<-slots
 		}
-		if unstarted != nil && r.fault.Load() == nil {
+		finished = r.fault.Load() == nil
+		if finished && unstarted != nil {
 			yield(*unstarted)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/unifapitest"
@@ -163,8 +164,9 @@ func TestNothingStarts(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for want, results := range map[string]iter.Seq[pool.Result[int, int]]{
-		"canceled":    pool.Map(cancelled, upTo(5), untilCancelled),
-		"WithWorkers": pool.Map(t.Context(), upTo(5), untilCancelled, pool.WithWorkers(0)),
+		"canceled":         pool.Map(cancelled, upTo(5), untilCancelled),
+		"WithWorkers":      pool.Map(t.Context(), upTo(5), untilCancelled, pool.WithWorkers(0)),
+		"an option is nil": pool.Map(t.Context(), upTo(5), untilCancelled, nil),
 	} {
 		if got := slices.Collect(results); len(got) != 1 || !errors.Is(got[0].Err, pool.ErrStopped) || !strings.Contains(got[0].Err.Error(), want) {
 			t.Errorf("%s: got %+v", want, got)
@@ -271,19 +273,21 @@ func TestAPanicDoesNotWaitForBlockedInputs(t *testing.T) {
 	})
 }
 
-func TestA402StopsHoweverItIsWrapped(t *testing.T) {
-	noCredit := &unifapi.Error{StatusCode: http.StatusPaymentRequired}
-	for name, fn := range map[string]func(context.Context, int) (int, error){
-		"joined": func(context.Context, int) (int, error) {
-			return 0, fmt.Errorf("both: %w", errors.Join(&unifapi.Error{StatusCode: http.StatusNotFound}, noCredit))
-		},
-		"as an inner pool's stop": func(ctx context.Context, _ int) (int, error) {
-			inner := slices.Collect(pool.Map(ctx, upTo(endless), func(context.Context, int) (int, error) { return 0, noCredit }))
-			return 0, inner[len(inner)-1].Err
-		},
-	} {
-		if got := slices.Collect(pool.Map(t.Context(), upTo(9), fn, pool.WithWorkers(1))); len(got) != 2 {
-			t.Errorf("%s: got %d results", name, len(got))
+func TestAFatalFailureStopsHoweverItIsWrapped(t *testing.T) {
+	for _, failure := range []error{&unifapi.Error{StatusCode: http.StatusPaymentRequired}, &halt.Fatal{Err: errors.New("no key")}} {
+		for name, fn := range map[string]func(context.Context, int) (int, error){
+			"joined": func(context.Context, int) (int, error) {
+				return 0, fmt.Errorf("both: %w", errors.Join(&unifapi.Error{StatusCode: http.StatusNotFound}, failure))
+			},
+			"as an inner pool's stop": func(ctx context.Context, _ int) (int, error) {
+				inner := slices.Collect(pool.Map(ctx, upTo(9), func(context.Context, int) (int, error) { return 0, failure }, pool.WithWorkers(1)))
+				return 0, inner[len(inner)-1].Err
+			},
+		} {
+			got := slices.Collect(pool.Map(t.Context(), upTo(9), fn, pool.WithWorkers(1)))
+			if len(got) != 2 || !errors.Is(got[1].Err, pool.ErrStopped) || !strings.Contains(got[1].Err.Error(), failure.Error()) {
+				t.Errorf("%v, %s: got %d results, ending in %v", failure, name, len(got), got[len(got)-1].Err)
+			}
 		}
 	}
 }

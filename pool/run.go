@@ -22,9 +22,12 @@ type run struct {
 	// stop keeps anything more from being sent; cancel ends sent calls too.
 	stop, cancel context.CancelCauseFunc
 
-	watcher sync.WaitGroup
-	unlink  []func() bool
-	fault   atomic.Pointer[fault]
+	// watcher cancels a stopped run after the grace period, unless endWatch comes first.
+	watcher  sync.WaitGroup
+	endWatch context.CancelFunc
+
+	unlink []func() bool
+	fault  atomic.Pointer[fault]
 }
 
 func newRun(parent context.Context) *run {
@@ -52,10 +55,13 @@ func newRun(parent context.Context) *run {
 			context.AfterFunc(outer.Stop, func() { r.stop(outer.Err()) }),
 			context.AfterFunc(outer.Abort, r.abort))
 	}
+	var watching context.Context
+	watching, r.endWatch = context.WithCancel(r.ctx)
 	r.watcher.Go(func() {
 		<-r.signal.Done()
-		_ = sleep.For(r.ctx, grace)
-		r.cancel(r.signal.Why())
+		if sleep.For(watching, grace) == nil {
+			r.cancel(r.signal.Why())
+		}
 	})
 	return r
 }
@@ -72,6 +78,8 @@ func findFatal(err error) fatal {
 	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
 	case fatal:
 		return e
+	case *halt.Fatal:
+		return fatal(e.Error())
 	case *unifapi.Error:
 		if e != nil && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusPaymentRequired) {
 			return fatal(e.Error())
@@ -114,8 +122,11 @@ func (r *run) guard(f func()) {
 	returned = true
 }
 
-// close frees an aborted run, and passes on a fault.
+// close frees a run whose functions have all returned, and passes on a fault.
+// It does not cancel their context, which a response body needs until it is read.
 func (r *run) close() {
+	r.stop(errors.New("it was over before this call was made"))
+	r.endWatch()
 	for _, unlink := range r.unlink {
 		unlink()
 	}

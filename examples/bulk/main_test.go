@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -13,23 +14,24 @@ import (
 
 func TestLookUp(t *testing.T) {
 	for _, c := range []struct {
-		name, key string
-		spent     bool
-		want      string
+		name    string
+		handler http.Handler
+		spent   bool
+		want    string
 	}{
-		{"clean", unifapitest.Key, false, "served 100, refused 0, lost 0\n"},
-		{"refused", unifapitest.Key, true, "served 100, refused 1, lost 0\n"},
-		{"lost", "", false, "served 0, refused 0, lost 100\n"},
+		{"clean", nil, false, "served 100, refused 0, lost 0\n"},
+		{"refused", nil, true, "served 100, refused 1, lost 0\n"},
+		{"lost", http.NotFoundHandler(), false, "served 0, refused 0, lost 100\n"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 50, Keys: []string{unifapitest.Key}})
+			server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 50, Handler: c.handler})
 			for i := 0; c.spent && i < 50; i++ {
 				if resp, err := server.Client().Get("/"); err == nil {
 					resp.Body.Close()
 				}
 			}
 			var out strings.Builder
-			err := lookUp(t.Context(), &out, io.Discard, madeUpNames(100), c.key, inMemory(server)...)
+			err := lookUp(t.Context(), &out, io.Discard, madeUpNames(100), unifapitest.Key, inMemory(server)...)
 			if !strings.HasSuffix(out.String(), c.want) || (err == nil) != (c.name == "clean") {
 				t.Errorf("%s: got %v and\n%s", c.name, err, &out)
 			}
