@@ -3,16 +3,13 @@ package unifapi
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -29,10 +26,11 @@ type Error struct {
 	// Issues are the details of a validation error, as the API sent them.
 	Issues  []json.RawMessage
 	Billing Billing
-	// Body is the raw response, up to 1 MiB.
+	// Body is the response's body, decompressed, up to 1 MiB.
 	Body []byte
 
 	retryAt time.Time // zero if the response did not say
+	partial bool      // the body could not be read whole
 }
 
 // Error is one line with the status, type, message, issues and request id.
@@ -48,7 +46,8 @@ func (e *Error) Error() string {
 }
 
 // CheckResponse returns nil for a 2xx response and an [*Error] for any other,
-// as [Get] would. The body stays readable, and the caller still closes it.
+// as [Get] would. The body stays readable, and the caller still closes it. It
+// also works after the body has been read, as generated code does.
 func CheckResponse(resp *http.Response) error {
 	if e := responseError(resp); e != nil {
 		return e
@@ -65,11 +64,8 @@ func responseError(resp *http.Response) *Error {
 	if wait := readAnswer(resp, now).Wait; wait != ledger.Unknown {
 		e.retryAt = now.Add(wait)
 	}
-	if body := resp.Body; body != nil {
-		head, _ := io.ReadAll(io.LimitReader(body, maxBuffer)) // the status stands without it
-		resp.Body = readCloser{io.MultiReader(bytes.NewReader(head), body), body.Close}
-		e.Body = withoutKey(resp, head)
-	}
+	body, err := errorBody(resp)
+	e.Body, e.partial = withoutKey(resp, body), err != nil
 
 	var envelope struct {
 		Error struct {
@@ -90,6 +86,9 @@ func responseError(resp *http.Response) *Error {
 	return e
 }
 
+// free reports whether the response shows that its call cost nothing.
+func (e *Error) free() bool { return !e.partial && e.Billing.CreditsCharged == 0 }
+
 func isSuccess(status int) bool { return status >= 200 && status < 300 }
 
 // RetryAfter tells how long to wait before making a failed call again. It
@@ -103,24 +102,4 @@ func RetryAfter(err error) (wait time.Duration, ok bool) {
 		at = e.retryAt
 	}
 	return max(time.Until(at), 0), !at.IsZero()
-}
-
-// sentKey marks the request of a failed response with the key that it carried,
-// since a server may quote that key in its complaint.
-type sentKey struct{}
-
-func withSentKey(req *http.Request, key credential) *http.Request {
-	return req.WithContext(context.WithValue(req.Context(), sentKey{}, key))
-}
-
-// withoutKey returns a copy of body in which resp's key is hidden.
-func withoutKey(resp *http.Response, body []byte) []byte {
-	if resp.Request != nil {
-		if c, ok := resp.Request.Context().Value(sentKey{}).(credential); ok {
-			if key := apikey.Bare(c.header()); len(key) >= apikey.MinLength {
-				return bytes.ReplaceAll(body, []byte(key), []byte(apikey.Redacted))
-			}
-		}
-	}
-	return bytes.Clone(body)
 }

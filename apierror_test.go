@@ -1,6 +1,8 @@
 package unifapi_test
 
 import (
+	"compress/gzip"
+	"compress/zlib"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +10,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/unifapi/unifapi"
 )
@@ -44,6 +49,71 @@ func TestErrors(t *testing.T) {
 	resp, err := newScript(reply{status: 204}).client().Get("/x")
 	if finish(resp, err); unifapi.CheckResponse(resp) != nil {
 		t.Error("a 204 is an error")
+	}
+}
+
+func TestErrorsHideEverySpellingOfTheKey(t *testing.T) {
+	const key = "secret/key+0123456789"
+	for _, r := range []reply{
+		{status: 401, body: `{"error":{"message":"No key secret\/key\u002b0123456789."}}`},
+		{status: 502, body: "No key secret%2Fkey%2B0123456789."},
+		{status: 403, header: "Content-Encoding: gzip", body: compressed("gzip", "No key "+key)},
+		{err: errors.New("malformed HTTP response " + key)},
+	} {
+		_, err := unifapi.Get[User](t.Context(), unifapi.NewClient(key, unifapi.WithTransport(newScript(r)), unifapi.WithPrivatePacer()), "/x", nil)
+		text := err.Error()
+		if e, ok := errors.AsType[*unifapi.Error](err); ok {
+			text += string(e.Body)
+		}
+		if strings.Contains(text, "0123456789") || !strings.Contains(text, "REDACTED") {
+			t.Errorf("got %s", text)
+		}
+	}
+}
+
+func compressed(encoding, text string) string {
+	var out strings.Builder
+	var w io.WriteCloser
+	switch encoding {
+	case "gzip":
+		w = gzip.NewWriter(&out)
+	case "deflate":
+		w = zlib.NewWriter(&out)
+	case "br":
+		w = brotli.NewWriter(&out)
+	case "zstd":
+		w, _ = zstd.NewWriter(&out)
+	default:
+		return text
+	}
+	_, _ = io.WriteString(w, text)
+	w.Close()
+	return out.String()
+}
+
+func TestCheckResponseAfterGeneratedCode(t *testing.T) {
+	const body = `{"error":{"type":"insufficient_credits","message":"Top up.","billing":{"credits_required":50}}}`
+	for _, encoding := range []string{"identity", "gzip", "deflate", "br", "zstd"} {
+		for _, read := range []int64{0, 10, 1000} {
+			client := newScript(reply{status: 402, header: "Content-Encoding: " + encoding, body: compressed(encoding, body)}).client()
+			client.Timeout = time.Minute // which wraps the body
+			resp, _ := client.Get("/x")
+			if _, err := io.CopyN(io.Discard, resp.Body, read); err != nil {
+				resp.Body.Close()
+			}
+			e, _ := errors.AsType[*unifapi.Error](unifapi.CheckResponse(resp))
+			if resp.Body.Close(); e.Type != "insufficient_credits" || e.Message != "Top up." || e.Billing.CreditsRequired != 50 {
+				t.Errorf("%s, after %d bytes: got %+v", encoding, read, e)
+			}
+		}
+	}
+}
+
+func TestACompressedErrorStaysWithinItsLimit(t *testing.T) {
+	s := newScript(reply{status: 500, header: "Content-Encoding: gzip", body: compressed("gzip", strings.Repeat("a", 8<<20))})
+	_, err := unifapi.Get[User](t.Context(), s.client(), "/x", nil)
+	if e, ok := errors.AsType[*unifapi.Error](err); !ok || len(e.Body) != 1<<20 {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -1,105 +1,114 @@
 package unifapi
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"sync/atomic"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/stock"
-	"github.com/unifapi/unifapi/internal/timeout"
 )
 
-// attempt is one sending of a call. Its context lives until the response body
-// is closed, and it then serves as that body.
-type attempt struct {
-	ctx   timeout.Context
-	limit time.Duration
-	// The caller is shown a copy, as a mock may hand one response to everybody.
-	received *http.Response
-	shown    http.Response
-
-	trace              httptrace.ClientTrace
-	dialing, connected atomic.Bool
-}
-
-// send makes one attempt, and keeps its result in c.
+// send writes the request once, and keeps the result in c.
 func (c *call) send(body io.ReadCloser) {
-	a := &attempt{limit: c.attemptTimeout}
-	a.trace.GetConn = func(string) { a.dialing.Store(true) }
-	a.trace.GotConn = func(httptrace.GotConnInfo) { a.connected.Store(true) }
-	a.ctx.Start(c.req.Context(), a.limit)
+	caller := c.req.Context()
+	ctx, cancel := context.WithCancelCause(caller)
+	ctx, stopTimer := context.WithTimeoutCause(ctx, c.attemptTimeout, attemptTimeoutError(c.attemptTimeout))
+	release := func() { stopTimer(); cancel(nil) }
+	watch := &wireWatch{cancel: cancel, avoidIdle: c.wire.dropped && !c.wire.http2}
 
-	out := c.req.WithContext(httptrace.WithClientTrace(&a.ctx, &a.trace))
-	out.Body = body
+	out := c.req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
+	out.Body, out.GetBody, out.Header = body, c.body.fresh, cloneHeader(out.Header)
+	out.Header["Authorization"] = []string{c.key.header()}
 	base := stock.Or(c.base)
-	_, standard := base.(*http.Transport) // so it reports to the trace
-	// Our own transport changes no header, so requests can share one.
-	if standard && c.base == nil && len(out.Header) == 0 && c.key.alone != nil {
-		out.Header = c.key.alone()
-	} else {
-		out.Header = cloneHeader(out.Header)
-		out.Header["Authorization"] = []string{c.key.header()}
-	}
-
-	resp, err := base.RoundTrip(out) //nolint:bodyclose // through a.Close
+	resp, err := base.RoundTrip(out) //nolint:bodyclose // through attemptBody.Close
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")
 	}
-	if err != nil {
-		defer a.ctx.Cancel()
-		// A dial error alone proves nothing: net/http redials for a GET whose first
-		// connection dropped.
-		op, isOp := errors.AsType[*net.OpError](err)
-		c.unopened = !a.connected.Load() && (a.dialing.Load() || isOp && op.Op == "dial")
-		if c.unopened || !a.connected.Load() && standard || errors.Is(err, ErrNotSent) {
+	if c.wire = watch.state(); err != nil {
+		defer release()
+		if !mayHaveArrived(ctx, base, c.wire, err) {
 			c.answer.Outcome = ledger.Unsent
+			c.unopened = (c.wire.asked || isDialError(err)) && !isCertificateError(err)
 		}
-		c.err = a.explain(err)
+		if c.err = hideKeyIn(explain(ctx, err), out.Header); isCertificateError(err) {
+			c.err = &halt.Fatal{Err: c.err}
+		}
 		return
 	}
 
-	c.readBy, _ = a.ctx.Deadline()
-	a.received, a.shown = resp, *resp
-	a.shown.Request = c.req // the one without the key
-	if !isSuccess(resp.StatusCode) {
-		a.shown.Request = withSentKey(c.req, c.key)
-	}
+	shown := *resp // a mock may hand one response to everybody
 	switch {
 	case resp.Body == nil:
-		a.shown.Body = http.NoBody
-		a.ctx.Cancel()
+		shown.Body = http.NoBody
+		release()
 	case resp.StatusCode == http.StatusSwitchingProtocols:
-		a.ctx.Cancel() // the connection is now the caller's, to write to as well
+		release() // the connection is now the caller's, to write to as well
 	default:
-		a.shown.Body = a
+		shown.Body = &attemptBody{ctx, release, resp, &shown}
 	}
-	c.resp, c.answer, c.err = &a.shown, readAnswer(resp, time.Now()), nil
+	attachReceipt(&shown, c.req, out.Header)
+	c.readBy, _ = ctx.Deadline()
+	c.resp, c.answer, c.err = &shown, readAnswer(resp, time.Now()), nil
 }
 
-// explain names the attempt timeout in an error that it caused.
-func (a *attempt) explain(err error) error {
-	if a.ctx.Expired() {
-		return attemptTimeoutError(a.limit)
+// mayHaveArrived reports whether the server can have seen a request that failed
+// with err. What net/http reported decides. A base that reports nothing, such as
+// a mock, is believed only if its own error says that nothing was sent.
+func mayHaveArrived(ctx context.Context, base http.RoundTripper, wire wireState, err error) bool {
+	if _, standard := base.(*http.Transport); standard || wire.asked {
+		return wire.mayHaveArrived()
 	}
-	return err
+	borrowed := ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) // perhaps another call's error
+	return borrowed || !isDialError(err) && !errors.Is(err, ErrNotSent)
 }
 
-func (a *attempt) Read(p []byte) (int, error) {
-	n, err := a.received.Body.Read(p)
-	if errors.Is(err, io.EOF) {
-		a.shown.Trailer = a.received.Trailer
+func isDialError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+func isCertificateError(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
+// explain replaces the error of a request whose context has ended with the reason
+// for that, which HTTP/1 and HTTP/2 would each report in their own way.
+func explain(ctx context.Context, err error) error {
+	switch cause := context.Cause(ctx); cause { //nolint:errorlint // only our own cancellation counts
+	case nil:
+		return err
+	case errDropped:
+		return cause
+	}
+	return halt.ContextError(ctx)
+}
+
+// attemptBody is a response's body. Closing it ends its attempt's context.
+type attemptBody struct {
+	ctx             context.Context
+	release         func()
+	received, shown *http.Response
+}
+
+func (b *attemptBody) Read(p []byte) (int, error) {
+	n, err := b.received.Body.Read(p)
+	if err == io.EOF { //nolint:errorlint // io.Reader never wraps it
+		b.shown.Trailer = b.received.Trailer
 	} else if err != nil {
-		err = a.explain(err)
+		err = maybeSent(explain(b.ctx, err))
 	}
 	return n, err
 }
 
-func (a *attempt) Close() error {
-	defer a.ctx.Cancel()
-	return a.received.Body.Close()
+func (b *attemptBody) Close() error {
+	defer b.release()
+	return b.received.Body.Close()
 }

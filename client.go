@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -40,7 +41,7 @@ type config struct {
 	retryServerErrors bool
 	taper             float64
 	minGap            time.Duration
-	hooks             []func(Event)
+	hooks             []func(context.Context, Event)
 }
 
 func newConfig(opts []Option) (config, error) {

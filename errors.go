@@ -9,7 +9,7 @@ import (
 
 // ErrNotSent is matched by each failure of a call that the API cannot have
 // served or billed, so that making the call again costs nothing extra. Such a
-// call never left the queue, never got a connection, or drew nothing but 429s.
+// call was never written to a connection, or drew nothing but 429s that were free.
 var ErrNotSent = errors.New("unifapi: call not sent")
 
 // DeadlineError reports that a call's deadline falls before the quota allows
@@ -37,22 +37,53 @@ func (e *DeadlineError) Unwrap() error { return context.DeadlineExceeded }
 // Timeout reports true, as [net.Error] asks of a missed deadline.
 func (e *DeadlineError) Timeout() bool { return true }
 
-// notSentError makes its cause match ErrNotSent.
-type notSentError struct{ cause error }
-
-func notSent(cause error) error {
-	if errors.Is(cause, ErrNotSent) {
-		return cause
-	}
-	return &notSentError{cause}
+// callError settles whether a failure matches ErrNotSent, whatever its cause
+// matches. A cause can be another call's error, as when errgroup cancels.
+type callError struct {
+	cause  error
+	unsent bool
 }
 
-func (e *notSentError) Error() string        { return ErrNotSent.Error() + ": " + e.cause.Error() }
-func (e *notSentError) Unwrap() error        { return e.cause }
-func (e *notSentError) Is(target error) bool { return target == ErrNotSent }
+// notSent makes cause match ErrNotSent.
+func notSent(cause error) error { return &callError{cause, true} }
+
+// maybeSent keeps cause from matching ErrNotSent.
+func maybeSent(cause error) error {
+	if errors.Is(cause, ErrNotSent) {
+		return &callError{cause, false}
+	}
+	return cause
+}
+
+func (e *callError) Error() string {
+	switch {
+	case e.unsent == errors.Is(e.cause, ErrNotSent):
+		return e.cause.Error()
+	case e.unsent:
+		return ErrNotSent.Error() + ": " + e.cause.Error()
+	}
+	return "unifapi: the call may have been billed before this ended it: " + e.cause.Error()
+}
+
+// Unwrap hides a cause that would wrongly match ErrNotSent. Is and As still reach it.
+func (e *callError) Unwrap() error {
+	if !e.unsent && errors.Is(e.cause, ErrNotSent) {
+		return nil
+	}
+	return e.cause
+}
+
+func (e *callError) Is(target error) bool {
+	if target == ErrNotSent {
+		return e.unsent
+	}
+	return errors.Is(e.cause, target)
+}
+
+func (e *callError) As(target any) bool { return errors.As(e.cause, target) }
 
 // Timeout is here because url.Error asks only the error that it wraps directly.
-func (e *notSentError) Timeout() bool {
+func (e *callError) Timeout() bool {
 	var cause interface{ Timeout() bool }
 	return errors.As(e.cause, &cause) && cause.Timeout()
 }

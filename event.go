@@ -50,18 +50,16 @@ func WithHook(hook func(Event)) Option {
 		if hook == nil {
 			return errors.New("WithHook: the hook is nil")
 		}
-		c.hooks = append(c.hooks, hook)
+		c.hooks = append(c.hooks, func(_ context.Context, e Event) { hook(e) })
 		return nil
 	}
 }
 
 // WithLogger logs each [Event]: waits and sends at level Debug, retries and
-// the store's return at Info, and the rest at Warn. By default nothing is logged.
+// the store's return at Info, and the rest at Warn. The handler gets the call's
+// context. By default nothing is logged.
 func WithLogger(logger *slog.Logger) Option {
-	if logger == nil {
-		return func(*config) error { return errors.New("WithLogger: the logger is nil") }
-	}
-	return WithHook(func(e Event) {
+	log := func(ctx context.Context, e Event) {
 		level := slog.LevelWarn
 		switch e.Kind {
 		case EventWait, EventSend:
@@ -69,7 +67,6 @@ func WithLogger(logger *slog.Logger) Option {
 		case EventRetry, EventStoreUp:
 			level = slog.LevelInfo
 		}
-		ctx := context.Background()
 		if !logger.Enabled(ctx, level) {
 			return
 		}
@@ -84,15 +81,22 @@ func WithLogger(logger *slog.Logger) Option {
 			attrs = append(attrs, slog.Any("error", e.Err))
 		}
 		logger.LogAttrs(ctx, level, "unifapi "+string(e.Kind), attrs...)
-	})
+	}
+	return func(c *config) error {
+		if logger == nil {
+			return errors.New("WithLogger: the logger is nil")
+		}
+		c.hooks = append(c.hooks, log)
+		return nil
+	}
 }
 
 func (c *call) emit(e Event) {
 	if len(c.hooks) == 0 {
 		return
 	}
-	e.KeyID, e.Method, e.Path, e.Attempt = c.key.id.label(), c.req.Method, c.req.URL.EscapedPath(), c.attempts
+	e.KeyID, e.Method, e.Path, e.Attempt = c.key.id.label(), c.req.Method, c.req.URL.EscapedPath(), c.sends
 	for _, hook := range c.hooks {
-		hook(e)
+		hook(c.req.Context(), e)
 	}
 }

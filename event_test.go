@@ -1,13 +1,37 @@
 package unifapi_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"testing"
 
 	"github.com/unifapi/unifapi"
 )
+
+// contextSpy is a slog.Handler that notes a value of each record's context.
+type contextSpy struct {
+	slog.Handler
+	seen *[]any
+}
+
+func (contextSpy) Enabled(context.Context, slog.Level) bool { return true }
+
+func (s contextSpy) Handle(ctx context.Context, _ slog.Record) error {
+	*s.seen = append(*s.seen, ctx.Value(contextSpy{}))
+	return nil
+}
+
+func TestLoggerGetsTheCallsContext(t *testing.T) {
+	var seen []any
+	client := newScript(reply{}).client(unifapi.WithLogger(slog.New(contextSpy{seen: &seen})))
+	get(context.WithValue(t.Context(), contextSpy{}, "trace"), client, "/x").want(t, 200)
+	if len(seen) == 0 || slices.ContainsFunc(seen, func(v any) bool { return v != "trace" }) {
+		t.Errorf("the handler saw %v", seen)
+	}
+}
 
 func TestHook(t *testing.T) {
 	bubble(t, "sees each step, and may take a snapshot", func(t *testing.T) {

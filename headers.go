@@ -2,6 +2,7 @@ package unifapi
 
 import (
 	"cmp"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -96,6 +97,9 @@ func (f fields) plain(limitName, remainingName, resetName string) ledger.Quota {
 	limit, _ := numberRange(f.Header[limitName])
 	remaining, _ := numberRange(f.Header[remainingName])
 	_, reset := numberRange(f.Header[resetName])
+	if remaining != math.Trunc(remaining) { // calls come whole
+		remaining = ledger.Unknown
+	}
 	q := f.newQuota(limit, remaining, reset)
 	if q.Reset == ledger.Unknown {
 		q.Reset = f.untilDate(f.Header[resetName])

@@ -51,6 +51,9 @@ var quotaCases = []struct {
 	{"negative", "RateLimit: \"a\";r=-1;t=-1\nRateLimit-Remaining: -5\nRateLimit-Limit: -1", stated(0, unknown, unknown, 0, false)},
 	{"wrong types", "RateLimit-Policy: (1 2), ?1\nRateLimit: \"a\";r=\"1\";t=x, (1)\nRateLimit-Remaining: NaN\nRateLimit-Reset: Inf", stated(0, unknown, unknown, 0, false)},
 	{"garbage beside sense", "RateLimit: ;;;\nRateLimit-Remaining: 4", stated(0, 4, unknown, 0, false)},
+	{"renamed parameters", "RateLimit: \"k\";a=3;w=60", stated(0, 3, 60*sec, 0, false)},
+	{"decimals", "RateLimit: \"k\";r=0.5;t=30.5", stated(0, unknown, unknown, 0, false)},
+	{"half a call", "RateLimit-Remaining: 0.5", stated(0, unknown, unknown, 0, false)},
 	{"cached", quota(60, 0).header + "\nAge: 30", stated(60, unknown, 60*sec, 60*sec, true)},
 }
 

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"net/http"
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
@@ -20,9 +19,7 @@ func (id keyID) label() string { return hex.EncodeToString(id[:4]) }
 type credential struct {
 	// header is a func so that no fmt verb or reflection can print the key.
 	header func() string
-	// alone, if set, is a header with only that in it, which many requests share.
-	alone func() http.Header
-	id    keyID
+	id     keyID
 }
 
 var errNoKey = errors.New("no API key: pass one to NewClient, or set the request's Authorization header")
@@ -33,10 +30,7 @@ func clientCredential(o *origin, pasted string) (credential, error) {
 	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return credential{}, errors.New("the API key has a space, a line break or a character outside ASCII in it")
 	}
-	c, err := newCredential(o, "Bearer "+key)
-	alone := http.Header{"Authorization": {"Bearer " + key}}
-	c.alone = func() http.Header { return alone }
-	return c, err
+	return newCredential(o, "Bearer "+key)
 }
 
 // newCredential makes a credential of an Authorization header.

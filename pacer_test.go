@@ -213,6 +213,13 @@ func TestPause(t *testing.T) {
 			t.Errorf("sent %s at %v, and the rest from %v to %v", retry.URL.Path, retry.at, sends[2].at, sends[51].at)
 		}
 	})
+	bubble(t, "Retry-After wins over the reset of a spent quota", func(t *testing.T) {
+		s := newScript(reply{status: 503, header: "Retry-After: 120\nRateLimit: \"k\";r=0;t=5"}, reply{})
+		client := s.client()
+		get(t.Context(), client, "/x").want(t, 503)
+		inTurn(t, client, 1)
+		s.wantSends(t, 0, 120*sec)
+	})
 	bubble(t, "only grows", func(t *testing.T) {
 		s := newScript(quota(60, 59), refusal("1").late(2*sec), refusal("300"), reply{})
 		client := s.client(unifapi.WithMaxRetries(0))

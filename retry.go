@@ -3,6 +3,7 @@ package unifapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -30,12 +31,14 @@ type call struct {
 	place uint64       // in the pacer's queue; a retry keeps it, but for the last
 
 	attempts int
+	sends    int  // an attempt that was dropped and repeated has two
 	billable bool // the API may have served an attempt
 
 	// The result so far: a response or an error.
 	resp   *http.Response
 	err    error
 	answer ledger.Answer
+	wire   wireState
 	// readBy is when resp's body will be cut off.
 	readBy time.Time
 	// unopened is set when the attempt's connection never opened.
@@ -56,18 +59,26 @@ func (c *call) do() (*http.Response, error) {
 			*c = c.retry()
 		}
 	}
-	if c.err != nil && !c.billable {
-		return nil, notSent(c.err)
+	if c.err != nil {
+		return nil, &callError{cause: c.err, unsent: !c.billable}
 	}
-	return c.resp, c.err
+	return c.resp, nil
 }
 
-// try waits for a slot and makes one attempt.
+// try makes one attempt, and repeats it once where net/http would have.
 func (c *call) try() {
 	if c.attempts == c.maxRetries && c.attempts > 1 {
 		// At the head, the last attempt would again be the one to test the key.
 		c.place = 0
 	}
+	c.attempts++
+	if c.sendPaced(); c.err != nil && c.wire.dropped && !c.final && c.body.fresh != nil {
+		c.sendPaced()
+	}
+}
+
+// sendPaced waits for a slot and sends the request.
+func (c *call) sendPaced() {
 	ticket, waited, err := c.pacer.admit(c)
 	if err != nil {
 		c.giveUp(err)
@@ -80,8 +91,8 @@ func (c *call) try() {
 		return
 	}
 	previous := c.resp
-	c.resp = nil
-	c.attempts++
+	c.resp, c.unopened = nil, false
+	c.sends++
 	c.answer = ledger.Answer{Outcome: ledger.Dropped} // stands if a hook or the base panics
 	func() {
 		defer func() { c.pacer.settle(c, ticket, c.answer) }()
@@ -90,7 +101,7 @@ func (c *call) try() {
 	}()
 
 	if previous != nil {
-		if errors.Is(c.err, ErrNotSent) { // the base declined, as a recording that ends here does
+		if c.answer.Outcome == ledger.Unsent && errors.Is(c.err, ErrNotSent) && c.interrupted() == nil { // the base declined, as a recording that ends here does
 			c.resp, c.err, c.final = previous, nil, true
 			return
 		}
@@ -114,16 +125,22 @@ func (c *call) interrupted() error {
 }
 
 // giveUp ends the call without another attempt. The last response, if there is
-// one, says more than err does, unless the caller has stopped listening or a
-// stop caught the call unserved.
+// one, says more than err does, unless the call was cancelled or stopped.
 func (c *call) giveUp(err error) {
 	c.final = true
-	if c.resp == nil || c.req.Context().Err() != nil || c.stop.Err() != nil && !c.billable {
-		if c.resp != nil {
-			closeBody(c.resp.Body)
+	if c.resp != nil {
+		if c.interrupted() == nil {
+			return
 		}
-		c.resp, c.err = nil, err
+		if c.err = responseError(c.resp); !c.billable {
+			c.err = errors.New(c.err.Error()) // an *Error would suggest a bill
+		}
+		closeBody(c.resp.Body)
 	}
+	if c.err != nil {
+		err = fmt.Errorf("%w; the last attempt failed: %w", err, c.err)
+	}
+	c.resp, c.err = nil, err
 }
 
 // retryWait reports whether the last attempt is to be repeated, and after how long.
@@ -180,6 +197,7 @@ func (c call) retry() call {
 			if c.resp != nil {
 				event.StatusCode = c.resp.StatusCode
 				detach(c.req.Context(), c.resp, wait)
+				c.billable = c.billable || !responseError(c.resp).free()
 			}
 			c.emit(event)
 			if c.answer.Outcome == ledger.Refused || c.instant {

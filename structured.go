@@ -81,8 +81,7 @@ func (f fields) repeatsPlain(policies []policy) bool {
 			return false
 		}
 	}
-	stated, err := strconv.Atoi(limit[0])
-	return rest == "" && err == nil && stated == policies[0].limit
+	return rest == "" && limit[0] == strconv.Itoa(policies[0].limit) && !strings.Contains(reset[0], ".")
 }
 
 // structured appends the quotas in RateLimit: `"name";r=57;t=60`, or
@@ -110,7 +109,8 @@ func (f fields) structured(quotas []ledger.Quota, policies []policy) []ledger.Qu
 			p = policies[i]
 		}
 		if !p.foreign {
-			q := f.newQuota(float64(p.limit), sfvParam(item, "r"), sfvParam(item, "t"))
+			// A proposed draft renames r to a, and t to w.
+			q := f.newQuota(float64(p.limit), sfvParam(item, "r", "a"), sfvParam(item, "t", "w"))
 			q.Window = p.window
 			quotas = append(quotas, q)
 		}
@@ -131,24 +131,22 @@ func sfvName(value any) string {
 	return ""
 }
 
-// sfvNumber returns an integer or a decimal that is not negative, or else Unknown.
+// sfvNumber returns an integer that is not negative, or else Unknown.
 func sfvNumber(value any) float64 {
-	n := float64(ledger.Unknown)
-	switch v := value.(type) {
-	case int64:
-		n = float64(v)
-	case float64:
-		n = v
+	if n, ok := value.(int64); ok && n >= 0 {
+		return float64(n)
 	}
-	if n < 0 {
-		return ledger.Unknown
-	}
-	return n
+	return ledger.Unknown
 }
 
-func sfvParam(item httpsfv.Item, name string) float64 {
-	value, _ := item.Params.Get(name)
-	return sfvNumber(value)
+// sfvParam returns the number under the first of names that item has.
+func sfvParam(item httpsfv.Item, names ...string) float64 {
+	for _, name := range names {
+		if value, ok := item.Params.Get(name); ok {
+			return sfvNumber(value)
+		}
+	}
+	return ledger.Unknown
 }
 
 func sfvMember(dict *httpsfv.Dictionary, name string) float64 {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/stock"
 )
 
@@ -38,9 +39,9 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch {
 	case t.pacers == nil:
-		return reject(req, errors.New("the Transport was not made by NewTransport"))
+		return reject(req, &halt.Fatal{Err: errors.New("the Transport was not made by NewTransport")})
 	case t.configErr != nil:
-		return reject(req, t.configErr)
+		return reject(req, &halt.Fatal{Err: t.configErr})
 	case req.URL == nil:
 		return reject(req, errors.New("the request has no URL"))
 	case stock.Reentered(req):
@@ -64,14 +65,18 @@ func (t *Transport) CloseIdleConnections() {
 // route sends a request that has a full URL.
 func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if !t.origin.contains(req.URL) {
-		return stock.Or(t.base).RoundTrip(t.origin.withoutKeys(req))
+		resp, err := stock.Or(t.base).RoundTrip(t.origin.withoutKeys(req))
+		if redirected(req) || req.Context().Err() != nil {
+			err = maybeSent(err)
+		}
+		return resp, err
 	}
 	key, err := t.key, t.keyErr
 	if header, ok := t.origin.ownAuthorization(req); ok {
 		key, err = newCredential(&t.origin, header)
 	}
 	if err != nil {
-		return reject(req, err)
+		return reject(req, &halt.Fatal{Err: err})
 	}
 	p := t.pacers.acquire(pacerID{key.id, t.store})
 	defer p.release()
@@ -96,10 +101,7 @@ func (t *Transport) routeWithJar(req *http.Request, jar http.CookieJar) (*http.R
 // reject fails a request before any attempt.
 func reject(req *http.Request, err error) (*http.Response, error) {
 	closeBody(req.Body)
-	if redirected(req) {
-		return nil, err
-	}
-	return nil, notSent(err)
+	return nil, &callError{cause: err, unsent: !redirected(req)}
 }
 
 // redirected reports whether req follows an earlier hop, which was served.

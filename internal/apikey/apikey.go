@@ -64,6 +64,15 @@ func Pattern(keys []string) *regexp.Regexp {
 	return regexp.MustCompile(strings.Join(patterns, "|"))
 }
 
+// Hide returns text with each key that header carries replaced by Redacted. If
+// there is none in it, that is text itself.
+func Hide(text []byte, header http.Header) []byte {
+	if pattern := Pattern(In(header)); pattern != nil && pattern.Match(text) {
+		return pattern.ReplaceAllLiteral(text, []byte(Redacted))
+	}
+	return text
+}
+
 func spellings(key string) string {
 	var pattern strings.Builder
 	for _, r := range key {

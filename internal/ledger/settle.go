@@ -34,7 +34,7 @@ const (
 type Answer struct {
 	Outcome Outcome
 	Quota   Quota
-	// Wait is how long a refusal says to wait.
+	// Wait is how long the response says to wait.
 	Wait time.Duration
 	// MaxHold bounds any hold that this answer puts on the key.
 	MaxHold time.Duration
@@ -59,6 +59,9 @@ func (l *Ledger) Settle(now, ticket time.Time, a Answer) {
 	if a.Outcome == Refused {
 		l.pause(now, ticket, a)
 		return
+	}
+	if a.hasQuota() && a.Quota.Remaining == 0 && a.Wait > 0 { // Retry-After wins over the reset
+		l.Pause = later(l.Pause, now.Add(min(a.Wait+margin, a.MaxHold)))
 	}
 	r := &l.Round
 	if !ticket.After(r.Began) || r.Out == 0 {

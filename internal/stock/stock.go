@@ -23,6 +23,9 @@ var Tuned = sync.OnceValue(func() *http.Transport {
 	// Servers tend to close idle connections at 60 s, just as a silence ends,
 	// which would fail a POST that had picked one up.
 	t.IdleConnTimeout = 30 * time.Second
+	// Without pings, an HTTP/2 connection that has gone dead is kept for ever.
+	t.HTTP2 = new(*cmp.Or(t.HTTP2, new(http.HTTP2Config)))
+	t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout, t.HTTP2.WriteByteTimeout = 20*time.Second, 15*time.Second, 30*time.Second
 	return t
 })
 
