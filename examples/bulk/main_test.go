@@ -76,3 +76,14 @@ func checkTimeToFinish(t *testing.T, latency time.Duration) {
 		}
 	})
 }
+
+func TestNoKeyStopsTheRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{})
+		var out strings.Builder
+		err := lookUp(t.Context(), &out, io.Discard, madeUpNames(1000), "", inMemory(server)...)
+		if err == nil || !strings.Contains(err.Error(), "no API key") || !strings.Contains(out.String(), "stopped with") {
+			t.Errorf("got %v and\n%s", err, &out)
+		}
+	})
+}
