@@ -1,0 +1,106 @@
+// Package envelope reads and decodes the JSON object in which the API wraps
+// the data of an answer, together with its billing.
+package envelope
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/unifapi/unifapi/internal/jsonwalk"
+)
+
+// Billing is what a call cost. It converts to the public unifapi.Billing.
+type Billing struct {
+	CreditsCharged        float64 `json:"credits_charged"`
+	RecordsCharged        int     `json:"records_charged"`
+	BalanceRemaining      float64 `json:"balance_remaining"`
+	CreditsRequired       float64 `json:"credits_required,omitempty"`
+	TruncatedDueToBalance bool    `json:"truncated_due_to_balance"`
+}
+
+// Pagination says whether more pages follow.
+type Pagination struct {
+	// HasMore is nil if the server did not say.
+	HasMore    *bool  `json:"has_more"`
+	NextCursor string `json:"next_cursor"`
+}
+
+// More reports whether the server promised another page: with has_more, or
+// else by sending a cursor. A nil Pagination promises none.
+func (p *Pagination) More() bool {
+	switch {
+	case p == nil:
+		return false
+	case p.HasMore == nil:
+		return p.NextCursor != ""
+	}
+	return *p.HasMore
+}
+
+// Receipt identifies a call and says what it cost.
+type Receipt struct {
+	RequestID string  `json:"request_id"`
+	Billing   Billing `json:"billing"`
+}
+
+// Failure is the API's account of a call that failed.
+type Failure struct {
+	Receipt
+	Type    string `json:"type"`
+	Message string `json:"message"`
+}
+
+// Envelope is an answer whose data is a T. A member that is absent or null
+// leaves its pointer nil.
+type Envelope[T any] struct {
+	Receipt
+	Data       *T          `json:"data"`
+	Pagination *Pagination `json:"pagination"`
+	Failure    *Failure    `json:"error"`
+}
+
+// Decode decodes a successful answer. It fails unless the answer has data and
+// no error. The text of its error may quote body.
+func Decode[T any](body []byte) (Envelope[T], error) {
+	var e Envelope[T]
+	err := unmarshal(body, &e)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		mismatch.Field = strings.TrimPrefix(mismatch.Field, "data.") // name it as a field of T
+	}
+	switch {
+	case e.Failure != nil && e.Failure.Message == "":
+		err = errors.New(`it holds an "error"`)
+	case e.Failure != nil:
+		err = fmt.Errorf("it holds an error of type %q: %q", e.Failure.Type, e.Failure.Message)
+	case err == nil && e.Data == nil:
+		err = errors.New(`its "data" is missing or null`)
+	}
+	return e, err
+}
+
+// FindReceipt returns as much of a receipt as body holds. The body may be a
+// success or a failure, and need not be complete.
+func FindReceipt(body []byte) Receipt {
+	var e struct {
+		Receipt
+		Failure Receipt `json:"error"`
+	}
+	if _, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, &e)); broken {
+		// Unmarshal takes nothing from broken JSON, so read up to the break.
+		w := jsonwalk.New(body[:min(len(body), headSize)])
+		w.Object(func(name string) {
+			switch name {
+			case "request_id":
+				w.Value(&e.RequestID)
+			case "billing":
+				w.Value(&e.Billing)
+			default:
+				w.Skip()
+			}
+		})
+	}
+	return Receipt{cmp.Or(e.RequestID, e.Failure.RequestID), cmp.Or(e.Billing, e.Failure.Billing)}
+}

@@ -1,0 +1,71 @@
+// Package operation is the table of what the library knows about the API's
+// operations.
+package operation
+
+import "strings"
+
+// Facts describes one operation. The zero value fits most operations, and is
+// assumed for those that the table does not list.
+type Facts struct {
+	// Unpaged is true for a POST that has data.results but takes no offset, so
+	// that its one answer is all there is.
+	Unpaged bool
+
+	cursorParams []string
+}
+
+// CursorParams returns the query parameter in which a GET takes its cursor,
+// and then the other names under which a caller may have given that cursor.
+// The slice must not be changed.
+func (f Facts) CursorParams() []string {
+	if f.cursorParams == nil {
+		return []string{"cursor"}
+	}
+	return f.cursorParams
+}
+
+var unpaged = Facts{Unpaged: true}
+
+// table is searched in order. A path that ends in * matches as a prefix.
+var table = []struct {
+	method, path string
+	facts        Facts
+}{
+	{"GET", "x/*", Facts{cursorParams: []string{"pagination_token", "next_token", "cursor"}}},
+
+	{"POST", "events/search", unpaged},
+	{"POST", "hotels/search", unpaged},
+	{"POST", "local/search", unpaged},
+	{"POST", "maps/search", unpaged},
+	{"POST", "news/search", unpaged},
+	{"POST", "geo/serp", unpaged},
+	{"POST", "geo/keywords/search-volume", unpaged},
+	{"POST", "geo/mentions/cross-aggregated-metrics", unpaged},
+	{"POST", "geo/mentions/top-domains", unpaged},
+	{"POST", "geo/mentions/top-pages", unpaged},
+	{"POST", "seo/serp", unpaged},
+	{"POST", "seo/backlinks/bulk-*", unpaged},
+	{"POST", "seo/competitors/bulk-traffic", unpaged},
+	{"POST", "seo/competitors/domain-rank-overview", unpaged},
+	{"POST", "seo/competitors/historical-bulk-traffic", unpaged},
+	{"POST", "seo/competitors/historical-rank-overview", unpaged},
+	{"POST", "seo/competitors/historical-serps", unpaged},
+	{"POST", "seo/keywords/autocomplete", unpaged},
+	{"POST", "seo/keywords/difficulty", unpaged},
+	{"POST", "seo/keywords/history", unpaged},
+	{"POST", "seo/keywords/intent", unpaged},
+	{"POST", "seo/keywords/overview", unpaged},
+}
+
+// Lookup returns the facts about an operation. The path is relative to the
+// API's base URL, with or without its first slash, and has no query.
+func Lookup(method, path string) Facts {
+	path = strings.TrimPrefix(path, "/")
+	for _, row := range table {
+		prefix, isPrefix := strings.CutSuffix(row.path, "*")
+		if row.method == method && (path == row.path || isPrefix && strings.HasPrefix(path, prefix)) {
+			return row.facts
+		}
+	}
+	return Facts{}
+}
