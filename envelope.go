@@ -2,14 +2,48 @@ package unifapi
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
 
-	"github.com/unifapi/unifapi/internal/jsonwalk"
+	"github.com/unifapi/unifapi/internal/envelope"
 )
 
-// DecodeError reports a 2xx response that could not be read or decoded. The
-// call was probably paid for, so the error keeps what came back.
+// ErrTruncated reports that the balance ran out and a page is incomplete. The
+// rows that were paid for are returned with it, or yielded before it.
+var ErrTruncated = errors.New("unifapi: the balance ran out, so the page is incomplete")
+
+// Response is a successful answer.
+type Response[T any] struct {
+	Data       T
+	RequestID  string
+	Billing    Billing
+	Pagination Pagination
+}
+
+// Billing is what a call cost.
+type Billing struct {
+	CreditsCharged   float64 `json:"credits_charged"`
+	RecordsCharged   int     `json:"records_charged"`
+	BalanceRemaining float64 `json:"balance_remaining"`
+	// CreditsRequired is the price of a call that got a 402.
+	CreditsRequired float64 `json:"credits_required,omitempty"`
+	// TruncatedDueToBalance is true on a page that comes with [ErrTruncated].
+	TruncatedDueToBalance bool `json:"truncated_due_to_balance"`
+}
+
+// Pagination says whether more pages follow. [List] and [Pages] follow it.
+type Pagination struct {
+	// HasMore is also true if the server sent a cursor and no has_more.
+	HasMore    bool   `json:"has_more"`
+	NextCursor string `json:"next_cursor"`
+}
+
+// DecodeError reports a 2xx response that could not be read or decoded, or that
+// holds no data. The call was probably paid for, so the error keeps what came
+// back, with the API key hidden.
 type DecodeError struct {
-	// Body is the raw response, as far as it was read.
+	// Body is the decompressed response, as far as it was read. Of a response
+	// over the size limit, it is at most the first MiB.
 	Body []byte
 	// RequestID and Billing are set if that much of the body made sense.
 	RequestID string
@@ -18,41 +52,24 @@ type DecodeError struct {
 }
 
 // Error gives the cause, without the body.
-func (e *DecodeError) Error() string { return "unifapi: cannot decode the response: " + e.Err.Error() }
+func (e *DecodeError) Error() string {
+	return fmt.Sprintf("unifapi: cannot decode the response: %.500s", e.Err)
+}
 
 // Unwrap returns Err.
 func (e *DecodeError) Unwrap() error { return e.Err }
 
-// envelope is what surrounds the data of a success.
-type envelope struct {
-	requestID  string
-	billing    Billing
-	pagination Pagination
-}
-
-// decodeEnvelope goes over body once, and has readData decode the data. It
-// reads the billing even if the data does not fit.
-func decodeEnvelope(body []byte, readData func(*jsonwalk.Walker)) (envelope, error) {
-	d := jsonwalk.New(body)
-	var e envelope
-	hasData := false
-	d.Object(func(name string) {
-		switch name {
-		case "data":
-			hasData = true
-			readData(d)
-		case "request_id":
-			d.Value(&e.requestID)
-		case "billing":
-			d.Value(&e.billing)
-		case "pagination":
-			d.Value(&e.pagination)
-		default:
-			d.Skip()
-		}
-	})
-	if !hasData {
-		d.Fail(errors.New(`it has no "data"`))
+// newDecodeError hides the key in all that it takes from the server. That
+// includes cause, which may quote the body.
+func newDecodeError(resp *http.Response, body []byte, cause error) *DecodeError {
+	if text := string(withoutKey(resp, []byte(cause.Error()))); text != cause.Error() {
+		cause = errors.New(text) // wrapping would keep the key within reach
 	}
-	return e, d.Finish()
+	receipt := envelope.FindReceipt(body)
+	return &DecodeError{
+		Body:      withoutKey(resp, body),
+		RequestID: string(withoutKey(resp, []byte(receipt.RequestID))),
+		Billing:   Billing(receipt.Billing),
+		Err:       cause,
+	}
 }

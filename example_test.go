@@ -155,3 +155,15 @@ func ExamplePostList() {
 	fmt.Println(count)
 	// Output: 250
 }
+
+func ExampleWithHeader() {
+	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+
+	resp, err := unifapi.Get[[]Tweet](context.Background(), client, "/x/users/101/tweets", nil,
+		unifapi.WithHeader("X-Unifapi-Max-Credits", "30"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(resp.Billing.CreditsCharged)
+	// Output: 10
+}

@@ -1,15 +1,19 @@
 package unifapi_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -39,6 +43,7 @@ func TestListFollowsEachKindOfCursor(t *testing.T) {
 	}{
 		{"/x/users/101/tweets", nil, 25, 3},
 		{"/x/users/101/tweets", url.Values{"pagination_token": {"after-20"}}, 5, 1},
+		{"/x/users/101/tweets", url.Values{"next_token": {"after-10"}}, 15, 2},
 		{"x/users/101/tweets", url.Values{"cursor": {"after-10"}}, 15, 2},
 		{"/tiktok/search/videos", url.Values{"q": {"bread"}, "limit": {"50"}}, 95, 2},
 	} {
@@ -76,14 +81,19 @@ func TestListNeverLoopsOrEndsSilently(t *testing.T) {
 		err     error
 		calls   int
 	}{
-		"a cursor again":         {[]reply{first, page("[2]", true, `"b"`), page("[3]", true, `"a"`)}, []int{1, 2, 3}, unifapi.ErrBrokenPaging, 3},
-		"no cursor":              {[]reply{first, page("[2]", true, "null")}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
-		"the cursor is ignored":  {[]reply{first}, []int{1}, unifapi.ErrBrokenPaging, 2},
-		"a page again":           {[]reply{first, page("[1]", true, `"b"`)}, []int{1}, unifapi.ErrBrokenPaging, 2},
-		"endless empty pages":    {empties, nil, unifapi.ErrBrokenPaging, 100},
-		"cut":                    {[]reply{first, cut}, []int{1, 2}, unifapi.ErrTruncated, 2},
-		"some empty pages":       {append(empties[:3:3], page("[1]", false, `"z"`)), []int{1}, nil, 4},
-		"no pagination, or rows": {[]reply{{body: `{"data":null}`}}, nil, nil, 1},
+		"a cursor again":          {[]reply{first, page("[2]", true, `"b"`), page("[3]", true, `"a"`)}, []int{1, 2, 3}, unifapi.ErrBrokenPaging, 3},
+		"no cursor":               {[]reply{first, page("[2]", true, "null")}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
+		"the cursor is ignored":   {[]reply{first}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"a page again":            {[]reply{first, page("[1]", true, `"b"`)}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"endless empty pages":     {empties, nil, unifapi.ErrBrokenPaging, 100},
+		"cut":                     {[]reply{first, cut}, []int{1, 2}, unifapi.ErrTruncated, 2},
+		"some empty pages":        {append(empties[:3:3], page("[1]", false, `"z"`)), []int{1}, nil, 4},
+		"no pagination, or rows":  {[]reply{{body: `{"data":[]}`}}, nil, nil, 1},
+		"pagination goes missing": {[]reply{first, {body: `{"data":[2]}`}}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
+		"pagination turns null":   {[]reply{first, {body: `{"data":[],"pagination":null}`}}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"pagination says nothing": {[]reply{{body: `{"data":[1],"pagination":{}}`}}, []int{1}, unifapi.ErrBrokenPaging, 1},
+		"a cursor without has_more": {[]reply{{body: `{"data":[0],"pagination":{"next_cursor":"y"}}`},
+			{body: `{"data":[1],"pagination":{"has_more":null,"next_cursor":"z"}}`}, page("[2]", false, "null")}, []int{0, 1, 2}, nil, 3},
 	} {
 		s := newScript(c.replies...)
 		if got, err := collect(t, unifapi.List[int](t.Context(), s.client(), "/a", nil)); !slices.Equal(got, c.want) || !errors.Is(err, c.err) || len(s.sends()) != c.calls {
@@ -137,7 +147,48 @@ func TestPostList(t *testing.T) {
 		},
 		"by token": {
 			nil, `{"results":[1],"search_after_token":"a:b"} {"results":[2],"search_after_token":null}`,
-			`{"offset":0} {"search_after_token":"a:b"}`, []int{1, 2}, nil,
+			`{"offset":0} {"offset":0,"search_after_token":"a:b"}`, []int{1, 2}, nil,
+		},
+		"search_after_token keeps the offset that it came from": {
+			map[string]any{"offset": 100}, `{"results":[1]} {"results":[2],"search_after_token":"a"} {"results":[3],"search_after_token":"b"} {"results":[]}`,
+			`{"offset":100} {"offset":101} {"offset":101,"search_after_token":"a"} {"offset":101,"search_after_token":"b"}`, []int{1, 2, 3}, nil,
+		},
+		"offset_token replaces the offset": {
+			map[string]any{"offset": 100}, `{"results":[1],"offset_token":"a"} {"results":[],"offset_token":"a"}`,
+			`{"offset":100} {"offset_token":"a"}`, []int{1}, nil,
+		},
+		"the caller's token keeps the caller's offset": {
+			map[string]any{"offset": 7, "search_after_token": "a"}, `{"results":[1],"search_after_token":"b","cursor":"c"} {"results":[2]}`,
+			`{"offset":7,"search_after_token":"a"} {"offset":7,"search_after_token":"b"}`, []int{1, 2}, nil,
+		},
+		"the caller's token comes back": {
+			map[string]any{"cursor": "a"}, `{"results":[1],"cursor":"a"}`, `{"cursor":"a"}`, []int{1}, unifapi.ErrBrokenPaging,
+		},
+		"an empty page with a fresh token": {
+			nil, `{"results":[],"cursor":"a"} {"results":[1]}`, `{"offset":0} {"cursor":"a"}`, []int{1}, nil,
+		},
+		"an empty page before the total": {
+			nil, `{"results":[1],"total_count":3} {"results":[]}`, `{"offset":0} {"offset":1}`, []int{1}, unifapi.ErrBrokenPaging,
+		},
+		"null results before the total": {
+			nil, `{"results":null,"total_count":3}`, `{"offset":0}`, nil, unifapi.ErrBrokenPaging,
+		},
+		"more rows than the total": {
+			nil, `{"results":[1,2],"total_count":0} {"results":[3],"total_count":0} {"results":[],"total_count":0}`,
+			`{"offset":0} {"offset":2} {"offset":3}`, []int{1, 2, 3}, nil,
+		},
+		"the total is reached beside a token": {
+			nil, `{"results":[1],"total_count":1,"offset_token":"a"}`, `{"offset":0}`, []int{1}, nil,
+		},
+		"has_more outweighs the total": {
+			nil, `{"results":[1],"total_count":1},"pagination":{"has_more":true} {"results":[2],"total_count":2}`,
+			`{"offset":0} {"offset":1}`, []int{1, 2}, nil,
+		},
+		"has_more on an empty page": {
+			nil, `{"results":[]},"pagination":{"has_more":true}`, `{"offset":0}`, nil, unifapi.ErrBrokenPaging,
+		},
+		"rows are skipped": {
+			nil, `{"offset":0,"results":[1]} {"offset":5,"results":[6]}`, `{"offset":0} {"offset":1}`, []int{1}, unifapi.ErrBrokenPaging,
 		},
 		"tokens end before the total": {
 			nil, `{"results":[1],"cursor":"a","total_count":3} {"results":[2],"total_count":3} {"results":[3],"total_count":3}`,
@@ -182,15 +233,107 @@ func TestPostListRefusesBadInput(t *testing.T) {
 	for _, c := range []struct {
 		body any
 		from string
-	}{{[]int{1}, ""}, {map[string]any{"offset": "x"}, ""}, {map[string]any{"cursor": 1}, ""}, {nil, "after-10"}, {nil, "1:limit:2"}} {
+	}{
+		{[]int{1}, ""}, {map[string]any{"offset": "x"}, ""}, {map[string]any{"cursor": 1}, ""}, {nil, "after-10"}, {nil, "1:limit:2"},
+		{nil, "-1"}, {nil, "1:cursor:"}, {nil, "1@x:search_after_token:a"}, {strings.NewReader("{}"), ""},
+		{map[string]any{"cursor": "a", "offset_token": "b"}, ""},
+	} {
 		if _, err := collect(t, unifapi.PostPages[int](t.Context(), newScript().client(), "/a", c.body, c.from)); !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("%+v gave %v", c, err)
 		}
 	}
-	for _, data := range []string{`{"id":1}`, `[1]`, `{"total_count":2,"items":[1,2]}`} {
+	for _, data := range []string{`null`, `{"total_count":2,"results":null}`, `{"id":1}`, `[1]`, `{"total_count":2,"items":[1,2]}`} {
 		_, err := collect(t, unifapi.PostList[int](t.Context(), newScript(reply{body: `{"data":` + data + `}`}).client(), "/a", nil))
 		if _, ok := errors.AsType[*unifapi.DecodeError](err); !ok {
 			t.Errorf("data of %s gave %v", data, err)
+		}
+	}
+}
+
+func TestListSendsOnlyTheNewToken(t *testing.T) {
+	s := newScript(page("[1]", true, `"new"`), page("[2]", false, "null"))
+	_, err := collect(t, unifapi.List[int](t.Context(), s.client(), "/x/a", url.Values{"next_token": {"old"}}))
+	if err != nil || s.sends()[0].URL.RawQuery != "pagination_token=old" || s.sends()[1].URL.RawQuery != "pagination_token=new" {
+		t.Errorf("sent %v and %v; error %v", s.sends()[0].URL, s.sends()[1].URL, err)
+	}
+}
+
+// freshPages answers each call with format, filled in with the number of earlier
+// calls. It fails after 20,000.
+func freshPages(format string, calls *int) *http.Client {
+	return &http.Client{Transport: sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		body := fmt.Sprintf(format, *calls)
+		if *calls++; *calls > 20_000 {
+			return nil, errors.New("the listing does not end")
+		}
+		return &http.Response{StatusCode: http.StatusOK, Request: req, Body: io.NopCloser(strings.NewReader(body))}, nil
+	})}
+}
+
+func TestNoListingBuysPagesWithoutEnd(t *testing.T) {
+	for _, c := range []struct {
+		post   bool
+		format string
+		calls  int
+		next   string
+	}{
+		{false, `{"data":[%[1]d],"pagination":{"has_more":true,"next_cursor":"c%[1]d"}}`, 10_000, "c9999"},
+		{true, `{"data":{"results":[%[1]d],"cursor":"c%[1]d"}}`, 10_000, "10000:cursor:c9999"},
+		{true, `{"data":{"results":[%[1]d],"offset":%[1]d}}`, 10_000, "10000"},
+		{true, `{"data":{"results":[%[1]d],"total_count":9%[1]d}}`, 10_000, "10000"},
+		{true, `{"data":{"results":[%d]}}`, 100, "100"},
+		{true, `{"data":{"results":[%d],"total_count":0}}`, 100, "100"},
+		{true, `{"data":{"results":[],"cursor":"c%d"}}`, 100, "0:cursor:c99"},
+	} {
+		var calls int
+		listing := unifapi.Pages[int](t.Context(), freshPages(c.format, &calls), "/a", nil, "")
+		if c.post {
+			listing = unifapi.PostPages[int](t.Context(), freshPages(c.format, &calls), "/a", nil, "")
+		}
+		var next string
+		var last error
+		for p, err := range listing {
+			next, last = p.Next, err
+		}
+		if !errors.Is(last, unifapi.ErrBrokenPaging) || calls != c.calls || next != c.next {
+			t.Errorf("%s: %v after %d calls, and resumes at %q", c.format, last, calls, next)
+		}
+	}
+}
+
+func TestPostListCallsAnUnpagedOperationOnce(t *testing.T) {
+	const body = `{"q":"tea","limit":1}`
+	for _, path := range []string{"/news/search", "seo/serp", "/seo/backlinks/bulk-ranks", "/geo/mentions/top-pages"} {
+		for data, want := range map[string]error{`{"results":[1]}`: nil, `{"results":[1],"total_count":2}`: unifapi.ErrBrokenPaging} {
+			s := newScript(reply{body: `{"data":` + data + `}`})
+			got, err := collect(t, unifapi.PostList[int](t.Context(), s.client(), path, json.RawMessage(body)))
+			if sends := s.sends(); len(got) != 1 || !errors.Is(err, want) || len(sends) != 1 || sends[0].body != body {
+				t.Errorf("%s %s: got %v and %v in %d calls, the first with %s", path, data, got, err, len(sends), sends[0].body)
+			}
+		}
+	}
+}
+
+// Users store Next, so each form that was ever handed out must keep its meaning.
+func TestStoredPositionsResume(t *testing.T) {
+	for _, c := range []struct{ path, from, sent string }{
+		{"/a", "200", `{"offset":200}`},
+		{"/a", "200:offset_token:a:b", `{"offset_token":"a:b"}`},
+		{"/a", "200:cursor:a@b", `{"cursor":"a@b"}`},
+		{"/a", "-1:cursor:a", `{"cursor":"a","offset":5}`},
+		{"/a", "200:search_after_token:a", `{"offset":5,"search_after_token":"a"}`},
+		{"/a", "200@100:search_after_token:a", `{"offset":100,"search_after_token":"a"}`},
+		{"/news/search", "10", ""},
+		{"/news/search", "10:cursor:a", `{"cursor":"a"}`},
+	} {
+		s := newScript(reply{body: `{"data":{"results":[]}}`})
+		pages, err := collect(t, unifapi.PostPages[int](t.Context(), s.client(), c.path, map[string]int{"offset": 5}, c.from))
+		var sent string
+		for _, send := range s.sends() {
+			sent += send.body
+		}
+		if err != nil || len(pages) != 1 || !pages[0].Last || sent != c.sent {
+			t.Errorf("%s from %s: sent %s, and got %+v, %v", c.path, c.from, sent, pages, err)
 		}
 	}
 }
