@@ -5,11 +5,16 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"runtime"
+	"runtime/metrics"
+	"strings"
 	"testing"
+	"time"
 
 	"gopkg.in/dnaeon/go-vcr.v4/pkg/cassette"
 	"gopkg.in/dnaeon/go-vcr.v4/pkg/recorder"
 
+	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/replay"
 )
 
@@ -57,4 +62,58 @@ func BenchmarkReplay(b *testing.B) {
 			}, func() { vcr(recorder.ModeReplayOnly) })
 		})
 	}
+}
+
+// Each case records and then loads 240 MiB of bodies, and reports the peak of the
+// heap as a multiple of the limit for a recording.
+func BenchmarkRecordingMemory(b *testing.B) {
+	const limit, total = 256 << 20, 240 << 20
+	for _, n := range []int{1, 240} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			path := filepath.Join(b.TempDir(), "recording")
+			api := sim.RoundTripFunc(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(io.LimitReader(lines{}, int64(total/n)))}, nil
+			})
+			for b.Loop() {
+				b.ReportMetric(peakHeapOf(func() {
+					recorder := replay.Record(path, api)
+					for range n {
+						resp, err := (&http.Client{Transport: recorder}).Get("http://unifapi.test")
+						must(err)
+						must(resp.Body.Close())
+					}
+					must(recorder.Close())
+				})/limit, "record/limit")
+				b.ReportMetric(peakHeapOf(func() {
+					_, err := replay.Load(path)
+					must(err)
+				})/limit, "load/limit")
+			}
+		})
+	}
+}
+
+// lines is endless text, with line breaks for JSON to escape.
+type lines struct{}
+
+var textLine = strings.Repeat("a", 255) + "\n"
+
+func (lines) Read(p []byte) (int, error) { return copy(p, textLine), nil }
+
+// peakHeapOf samples the heap each millisecond while f runs, garbage included.
+func peakHeapOf(f func()) (peak float64) {
+	runtime.GC()
+	done := make(chan struct{})
+	go func() { defer close(done); f() }()
+	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	for running := true; running; {
+		select {
+		case <-done:
+			running = false
+		case <-time.After(time.Millisecond):
+		}
+		metrics.Read(sample)
+		peak = max(peak, float64(sample[0].Value.Uint64()))
+	}
+	return peak
 }

@@ -11,6 +11,7 @@ package replay
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -71,7 +72,8 @@ func WithUpstream(next http.RoundTripper) Option {
 
 // Client returns a unifapi client over the recording at path. It needs no key,
 // never waits, and never reaches the network. A missing or broken file fails
-// the test.
+// the test. So does a request that the file cannot answer, even if the code under
+// test ignores the error; to test such a request, use [Load].
 //
 // With UNIFAPI_RECORD=1 a missing file is recorded instead, and with
 // UNIFAPI_RECORD=all any file is. The client then makes real calls with the key
@@ -95,8 +97,9 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return unifapi.NewClient(replayKey, append(newConfig(opts).client,
-		unifapi.WithTransport(instant.Transport{RoundTripper: player}), unifapi.WithPrivatePacer())...)
+	strict := newStrictPlayer(t, player)
+	return unifapi.NewClient(replayKey, append(newConfig(opts).client, unifapi.WithHook(strict.noteRetry),
+		unifapi.WithTransport(instant.Transport{RoundTripper: strict}), unifapi.WithPrivatePacer())...)
 }
 
 // inProgress maps each file that is being recorded to the name of its test.
@@ -108,14 +111,14 @@ func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 	if key == "" {
 		t.Fatalf("replay: recording %s needs a key in %s", path, keyVariable)
 	}
-	absolute, _ := filepath.Abs(path)
-	if other, taken := inProgress.LoadOrStore(absolute, t.Name()); taken {
-		t.Fatalf("replay: %s is being recorded by %s; give each client its own file", path, other)
-	}
 	c := newConfig(opts)
 	recorder := Record(path, c.upstream, opts...)
+	path = recorder.path // absolute, as the test may change directory
+	if other, taken := inProgress.LoadOrStore(path, t.Name()); taken {
+		t.Fatalf("replay: %s is being recorded by %s; give each client its own file", path, other)
+	}
 	t.Cleanup(func() {
-		defer inProgress.Delete(absolute)
+		defer inProgress.Delete(path)
 		if _, err := os.Stat(path); err == nil && recorder.state().untouched() {
 			return // as when -run skips the subtests that make the calls
 		}
@@ -135,6 +138,7 @@ func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 }
 
 // salvage keeps the calls of a failed recording, which were paid for, and says where.
+// The copy has no size limit, since the limit may be why the recording failed.
 func salvage(r *Recorder) string {
 	state := r.state()
 	state.mu.Lock()
@@ -144,7 +148,7 @@ func salvage(r *Recorder) string {
 	}
 	dir, err := os.MkdirTemp("", "unifapi-replay")
 	path := filepath.Join(dir, filepath.Base(r.path))
-	if err != nil || state.write(path) != nil {
+	if err != nil || state.write(path, io.Discard) != nil {
 		return ""
 	}
 	return "(the calls that succeeded are in " + path + ")"

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -112,7 +113,7 @@ func TestTime(t *testing.T) {
 
 func TestAMissIsNotRetried(t *testing.T) {
 	sends := 0
-	client := replay.Client(t, write(t, har(entry(origin+"/refused", `{"status":429}`))), replay.WithClientOptions(
+	client := replay.Client(&fakeTest{TB: t}, write(t, har(entry(origin+"/refused", `{"status":429}`))), replay.WithClientOptions(
 		unifapi.WithServerErrorRetries(), unifapi.WithHook(func(unifapi.Event) { sends++ })))
 	if got := call(client, "", "GET /other"); !errors.Is(got.err, unifapi.ErrNotSent) || sends != 1 {
 		t.Errorf("got %v after %d events", got.err, sends)
@@ -148,4 +149,45 @@ func TestParallelReplaysOfOneFile(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMissFailsTheTest(t *testing.T) {
+	path := write(t, har(good, entry(origin+"/bodiless", `{"status":200,"content":{"size":5}}`),
+		entry(origin+"/refused", `{"status":429}`), entry(origin+"/refused", `{"status":429}`), entry(origin+"/broken", `{"status":500}`)))
+	for paths, want := range map[string]string{
+		"/": "", "/refused": "", "/broken": "",
+		"/other": "was not recorded", "/ /": "only 1", "/bodiless": "without its whole", "/refused /refused": "only 2", "/broken /broken": "only 1",
+	} {
+		var client *http.Client
+		test := asTest(t, func(t testing.TB) {
+			client = replay.Client(t, path)
+			for path := range strings.FieldsSeq(paths) {
+				var wg sync.WaitGroup
+				wg.Go(func() { call(client, "", "GET "+path) })
+				wg.Wait()
+			}
+		})
+		if err := call(client, "", "GET /late").err; !errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("a miss after the test gave %v", err)
+		}
+		if test.failed != (want != "") || !strings.Contains(test.messages, want) || strings.Contains(test.messages, "/late") {
+			t.Errorf("%s: the test was told %q, want %q", paths, test.messages, want)
+		}
+	}
+}
+
+func TestARelativePathSurvivesAChangeOfDirectory(t *testing.T) {
+	t.Setenv("UNIFAPI_RECORD", "1")
+	t.Setenv("UNIFAPI_API_KEY", secret)
+	named := t.TempDir()
+	t.Chdir(named)
+	recorder := replay.Record("record.har", upstream(echo))
+	asTest(t, func(test testing.TB) {
+		client := replay.Client(test, "client.har", replay.WithUpstream(upstream(echo)))
+		t.Chdir(t.TempDir())
+		call(client, "", "GET /")
+	})
+	must(t, recorder.Close())
+	load(t, filepath.Join(named, "record.har"))
+	load(t, filepath.Join(named, "client.har"))
 }

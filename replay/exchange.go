@@ -2,25 +2,21 @@ package replay
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"regexp"
+	"strings"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/coding"
 )
-
-// maxSize is the largest recording, and so also the largest body.
-const maxSize = 256 << 20
-
-var errTooLarge = fmt.Errorf("it is over the limit of %d MiB", maxSize>>20)
 
 // exchange is one request and its response.
 type exchange struct {
 	method, url       string
 	request, response message
 	status            int
-	// bodiless marks an export that left the response's body out, or cut it short.
-	bodiless bool
 }
 
 // message is the header and body of a request or a response.
@@ -35,45 +31,68 @@ type message struct {
 }
 
 // newMessage copies header, and undoes the Content-Encoding of what travelled.
-func newMessage(header http.Header, travelled []byte) message {
+// It fails only if that takes size over the limit.
+func newMessage(header http.Header, travelled []byte, size *tally) (message, error) {
 	m := message{header: header.Clone(), body: travelled}
 	if m.header == nil {
 		m.header = http.Header{}
 	}
-	if len(codings(header)) > 0 && len(travelled) > 0 {
-		m.wire = travelled
-		if body, ok := decompress(header, travelled); ok {
-			m.body = body
-		} else {
-			m.opaque = true
-		}
+	if len(coding.Names(header)) == 0 || len(travelled) == 0 {
+		return m, nil
 	}
-	return m
+	m.wire = travelled
+	switch body, err := decompress(header, travelled, size); {
+	case errors.Is(err, errTooLarge):
+		return m, err
+	case err != nil:
+		m.opaque = true
+	default:
+		m.body = body
+	}
+	return m, nil
 }
 
 // readRequest returns req as the first half of an exchange, and its body as it
 // travels. It closes that body.
-func readRequest(req *http.Request) (e exchange, travelled []byte, err error) {
-	if travelled, err = readAndClose(req.Body); err != nil {
-		return e, nil, fmt.Errorf("replay: reading the request body: %w (%w)", err, unifapi.ErrNotSent)
-	}
+func readRequest(req *http.Request, size *tally) (e exchange, travelled []byte, err error) {
 	u := *req.URL
 	u.User, u.Fragment, u.RawFragment = nil, "", ""
-	return exchange{method: cmp.Or(req.Method, http.MethodGet), url: u.String(), request: newMessage(req.Header, travelled)}, travelled, nil
+	e.method, e.url = cmp.Or(req.Method, http.MethodGet), u.String()
+	if req.Body != nil {
+		defer req.Body.Close()
+		travelled, err = size.readAll(req.Body)
+	}
+	if err == nil {
+		e.request, err = newMessage(req.Header, travelled, size)
+	}
+	if err != nil {
+		return e, nil, fmt.Errorf("replay: reading the request body: %w (%w)", err, unifapi.ErrNotSent)
+	}
+	return e, travelled, nil
 }
 
-func readAndClose(body io.ReadCloser) ([]byte, error) {
-	if body == nil {
-		return nil, nil
+// maxURL bounds the memory that sorting a query takes. It is above what browsers
+// and servers allow.
+const maxURL = 4 << 20
+
+// identity spells e's request. Beyond what identify does, it ignores the method's
+// letter case, and reads a stray % as text, because browsers leave it unescaped.
+func (e exchange) identity() (identity, error) {
+	if len(e.url) > maxURL {
+		return identity{}, fmt.Errorf("its URL is over the limit of %d MiB", maxURL>>20)
 	}
-	defer body.Close()
-	return readAll(body)
+	return identify(strings.ToUpper(e.method), percent.ReplaceAllStringFunc(e.url, escapeStray), e.request.body)
 }
 
-func readAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxSize+1))
-	if len(data) > maxSize {
-		return nil, errTooLarge
+var percent = regexp.MustCompile(`%([[:xdigit:]]{2})?`)
+
+func escapeStray(match string) string {
+	if match == "%" {
+		return "%25"
 	}
-	return data, err
+	return match
+}
+
+func isConditional(request http.Header) bool {
+	return request.Get("If-None-Match") != "" || request.Get("If-Modified-Since") != ""
 }

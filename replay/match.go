@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/big"
 	"net/url"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
-	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
@@ -29,54 +29,60 @@ const (
 	bodyPart
 )
 
-func identify(e exchange) (identity, error) {
-	// A browser leaves a stray % as it is, and may do so in the fragment too.
-	rawURL, _, _ := strings.Cut(e.url, "#")
-	u, err := url.Parse(percent.ReplaceAllStringFunc(rawURL, escapeStray))
+// maxRespelled is the largest body that is compared by meaning. Decoding JSON
+// can take 70 times its size, so a larger one is compared byte for byte.
+const maxRespelled = 4 << 20
+
+// identify spells a request. Requests that differ in meaning never get the same
+// identity: a part whose meaning is in doubt stays as it was written. The URL's
+// user and fragment do not count, and body must be free of any Content-Encoding.
+func identify(method, rawURL string, body []byte) (identity, error) {
+	rawURL, _, _ = strings.Cut(rawURL, "#")
+	u, err := url.Parse(rawURL)
 	if err != nil {
 		return identity{}, fmt.Errorf("its URL is not valid: %w", errors.Unwrap(err))
 	}
 	defaultPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
-	segments := strings.Split(cmp.Or(u.EscapedPath(), "/"), "/")
+	// RawPath is set whenever Path alone would lose something, such as a %2F.
+	segments := strings.Split(cmp.Or(u.Opaque, u.RawPath, u.EscapedPath(), "/"), "/")
 	for i, segment := range segments {
 		segments[i] = respell(segment, url.PathUnescape, url.PathEscape)
 	}
-	var pairs []string
-	for pair := range strings.FieldsFuncSeq(u.RawQuery, func(r rune) bool { return r == '&' }) {
-		name, value, _ := strings.Cut(pair, "=")
-		pairs = append(pairs, respell(name, url.QueryUnescape, url.QueryEscape)+"="+respell(value, url.QueryUnescape, url.QueryEscape))
-	}
-	slices.Sort(pairs)
 	return identity{
-		methodPart: strings.ToUpper(e.method),
+		methodPart: method,
 		originPart: u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort),
 		pathPart:   strings.Join(segments, "/"),
-		queryPart:  strings.Join(pairs, "&"),
-		bodyPart:   respellJSON(e.request.body),
+		queryPart:  respellQuery(u.RawQuery),
+		bodyPart:   respellJSON(body),
 	}, nil
 }
 
-var percent = regexp.MustCompile(`%([[:xdigit:]]{2})?`)
-
-func escapeStray(match string) string {
-	if match == "%" {
-		return "%25"
+// respellQuery sorts a query by name. The values of one name keep their order,
+// because sort=date&sort=views does not mean sort=views&sort=date.
+func respellQuery(query string) string {
+	var pairs []string
+	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
+		name, value, _ := strings.Cut(pair, "=")
+		pairs = append(pairs, respell(name, url.QueryUnescape, url.QueryEscape)+"="+respell(value, url.QueryUnescape, url.QueryEscape))
 	}
-	return match
+	name := func(pair string) string { return pair[:strings.IndexByte(pair, '=')+1] }
+	slices.SortStableFunc(pairs, func(a, b string) int { return strings.Compare(name(a), name(b)) })
+	return strings.Join(pairs, "&")
 }
 
 func respell(s string, unescape func(string) (string, error), escape func(string) string) string {
-	if text, err := unescape(s); err == nil {
-		s = text
+	text, err := unescape(s)
+	if err != nil {
+		return s
 	}
-	return escape(s)
+	return escape(text)
 }
 
-// respellJSON gives all JSON texts of one meaning one spelling, and leaves
-// anything else as it is.
+// respellJSON gives all JSON texts of one meaning one spelling. It leaves
+// anything else as it is, and also JSON that decoding would lose a part of.
 func respellJSON(body []byte) string {
-	if len(body) == 0 {
-		return ""
+	if len(body) == 0 || len(body) > maxRespelled || !isUnicode(body) {
+		return string(body)
 	}
 	var value any
 	w := jsonwalk.New(body)
@@ -87,10 +93,59 @@ func respellJSON(body []byte) string {
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(respellNumbers(value)) // it was just decoded
+	if countMembers(out.Bytes()) != countMembers(body) {
+		return string(body) // an object repeats a name, and servers differ on which value counts
+	}
 	return strings.TrimSuffix(out.String(), "\n")
 }
 
-// respellNumbers makes 1.0 and 1e0 into 1, with no rounding.
+// countMembers counts the members of all objects in a valid JSON text.
+func countMembers(text []byte) (n int) {
+	inString := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case c == ':' && !inString:
+			n++
+		}
+	}
+	return n
+}
+
+// isUnicode reports whether a JSON text is free of invalid UTF-8 and of lone
+// surrogates such as \ud800. Package json decodes all of those as U+FFFD.
+func isUnicode(text []byte) bool {
+	for rest := text; ; {
+		i := bytes.IndexByte(rest, '\\')
+		if i < 0 {
+			return utf8.Valid(text)
+		}
+		rest = rest[i:]
+		length := min(len(`\n`), len(rest))
+		if r := escapedRune(rest); utf16.IsSurrogate(r) {
+			if utf16.DecodeRune(r, escapedRune(rest[escapeLength:])) == utf8.RuneError {
+				return false
+			}
+			length = 2 * escapeLength
+		}
+		rest = rest[length:]
+	}
+}
+
+const escapeLength = len(`\u0000`)
+
+// escapedRune is the value of the \u escape that text starts with, or else 0.
+func escapedRune(text []byte) rune {
+	if len(text) < escapeLength || !bytes.HasPrefix(text, []byte(`\u`)) {
+		return 0
+	}
+	n, _ := strconv.ParseUint(string(text[2:escapeLength]), 16, 16)
+	return rune(n)
+}
+
 func respellNumbers(value any) any {
 	switch v := value.(type) {
 	case map[string]any:
@@ -102,46 +157,40 @@ func respellNumbers(value any) any {
 			v[i] = respellNumbers(element)
 		}
 	case json.Number:
-		// A longer exponent would spell out to an enormous number.
-		if _, exponent, _ := strings.Cut(strings.ToLower(string(v)), "e"); len(exponent) <= 4 {
-			if r, ok := new(big.Rat).SetString(string(v)); ok {
-				digits, _ := r.FloatPrec()
-				return json.Number(r.FloatString(digits))
-			}
-		}
+		return json.Number(respellNumber(string(v)))
 	}
 	return value
 }
 
+// respellNumber makes 1.0 and 10e-1 into 1, with no rounding.
+func respellNumber(number string) string {
+	mantissa, power, _ := strings.Cut(strings.ToLower(number), "e")
+	written, err := strconv.ParseInt(cmp.Or(power, "0"), 10, 30)
+	if err != nil {
+		return number
+	}
+	unsigned := strings.TrimPrefix(mantissa, "-")
+	sign := strings.TrimSuffix(mantissa, unsigned)
+	whole, fraction, _ := strings.Cut(unsigned, ".")
+	padded := strings.TrimLeft(whole+fraction, "0")
+	digits := strings.TrimRight(padded, "0")
+	// The number is digits × 10^exponent.
+	exponent := int(written) - len(fraction) + len(padded) - len(digits)
+	const maxZeros = 20
+	switch point := len(digits) + exponent; {
+	case digits == "":
+		return sign + "0"
+	case exponent > maxZeros || point < -maxZeros:
+		return sign + digits + "e" + strconv.Itoa(exponent)
+	case exponent >= 0:
+		return sign + digits + strings.Repeat("0", exponent)
+	case point > 0:
+		return sign + digits[:point] + "." + digits[point:]
+	default:
+		return sign + "0." + strings.Repeat("0", -point) + digits
+	}
+}
+
 func (id identity) String() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s %s%s?%s", id[methodPart], id[originPart], id[pathPart], id[queryPart]), "?")
-}
-
-func (id identity) hidesKey() bool {
-	return slices.ContainsFunc(id[:], func(part string) bool { return strings.Contains(part, keyMark) })
-}
-
-// covers reports whether other is id with something like a key in place of each
-// one that was hidden: one of keys, nothing, or a word as long as a real key.
-func (id identity) covers(other identity, keys []string) bool {
-	for i, part := range id {
-		if !fillsGaps(other[i], part, keys) {
-			return false
-		}
-	}
-	return true
-}
-
-func fillsGaps(text, pattern string, keys []string) bool {
-	before, after, hasGap := strings.Cut(pattern, keyMark)
-	text, ok := strings.CutPrefix(text, before)
-	if !hasGap || !ok {
-		return ok && text == ""
-	}
-	for end := range strings.IndexAny(text+" ", `/&" `) + 1 {
-		if (end == 0 || end >= apikey.MinLength || slices.Contains(keys, text[:end])) && fillsGaps(text[end:], after, keys) {
-			return true
-		}
-	}
-	return false
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/jarcoal/httpmock"
@@ -17,34 +18,41 @@ import (
 // Player is an [http.RoundTripper] that answers from a recording. It never
 // reaches the network, and is safe for concurrent use.
 //
-// A request matches on its method, path, query in any order or spelling, and
-// body, JSON by meaning. The origin counts only if the recording has several.
-// Repeats are answered in recorded order. Anything else, one repeat too many
-// included, fails with an error that matches [unifapi.ErrNotSent] and shows the
-// nearest recorded request.
+// A request matches on its method, path, query and body, in any spelling and JSON
+// by meaning. In a query, only the values of one name must keep their order. The
+// origin counts only if the recording has several. Repeats are answered in
+// recorded order. Anything else, one repeat too many included, fails with an error
+// that matches [unifapi.ErrNotSent] and shows the nearest recorded request.
 type Player struct {
 	path       string
 	hooks      []func(field, text string) string
-	oneOrigin  bool
+	origin     string   // of all entries, or "" if they have several
 	tracks     []*track // in the file's order
 	byIdentity map[identity]*track
 	keyed      []*track // those with a key in their URL or body
-	lastKeys   atomic.Pointer[keyScrubber]
+	// anyOrder is set for format 1, which matches a query's values in any order.
+	// It holds nil for a request that was recorded in several orders.
+	anyOrder map[identity]*track
+	// unmatchable holds, by their identity with no body, the entries that were
+	// exported without their request body.
+	unmatchable map[identity]*entry
+	lastKeys    atomic.Pointer[keyScrubber]
 }
 
 // track is the responses to one request. httpmock's own routes cannot stand in
 // for it: they match any query, and their call counts race.
 type track struct {
-	id         identity
-	entry      int // the first, counted from 1
-	responders []httpmock.Responder
-	played     atomic.Int64
+	id      identity
+	entries []*entry
+	played  atomic.Int64
 }
 
-// Load reads a HAR file of up to 256 MiB: one that [Record] wrote, or an export
-// from a browser or a proxy. Entries that got no response are left out.
+// Load reads a HAR file: one that [Record] wrote, or an export from a browser or a
+// proxy. The limit is 256 MiB, both for the file and for its contents once attached
+// files are read and compression is undone. Entries that got no response are left
+// out, and one that lacks a body fails when it is asked for.
 func Load(path string, opts ...Option) (*Player, error) {
-	p := &Player{path: path, hooks: newConfig(opts).hooks, byIdentity: map[identity]*track{}}
+	p := &Player{path: path, hooks: newConfig(opts).hooks, byIdentity: map[identity]*track{}, unmatchable: map[identity]*entry{}}
 	if err := p.load(); err != nil {
 		return nil, fmt.Errorf("replay: %s: %w", path, err)
 	}
@@ -52,44 +60,112 @@ func Load(path string, opts ...Option) (*Player, error) {
 }
 
 func (p *Player) load() error {
-	entries, err := readFile(p.path)
+	entries, version, err := readFile(p.path)
 	if err != nil {
 		return err
 	}
-	// An export may hold its key in the clear, where it must neither be shown nor
-	// keep another key from matching.
-	var keys []string
-	for _, e := range entries {
-		keys = append(keys, apikey.In(e.request.header)...)
-	}
-	s := newScrubber(slices.DeleteFunc(keys, func(key string) bool { return key == apikey.Redacted }), nil)
-
+	s := newScrubber(exportedKeys(entries), nil)
 	origins := map[string]bool{}
-	for _, e := range entries {
-		e.url, e.request.body = s.url(e.url), []byte(s.text("body", string(e.request.body)))
-		id, err := identify(e.exchange)
-		if err != nil {
+	var spelled tally // a request's spelling can be longer than its text
+	for i := range entries {
+		e := &entries[i]
+		e.url, e.request.body = s.url(e.url), s.body(e.request.body)
+		id, err := e.identity()
+		if err = cmp.Or(err, spelled.add(len(id[pathPart])+len(id[queryPart])+len(id[bodyPart]))); err != nil {
 			return fmt.Errorf("entry %d: %w", e.number, err)
+		}
+		e.request, origins[id[originPart]], p.origin = message{}, true, id[originPart]
+		if e.requestFault != nil {
+			id[bodyPart] = ""
+			p.unmatchable[id] = e
+			continue
 		}
 		t := p.byIdentity[id]
 		if t == nil {
-			t = &track{id: id, entry: e.number}
-			p.tracks, p.byIdentity[id], origins[id[originPart]] = append(p.tracks, t), t, true
+			t = &track{id: id}
+			p.tracks, p.byIdentity[id] = append(p.tracks, t), t
 			if id.hidesKey() {
 				p.keyed = append(p.keyed, t)
 			}
 		}
-		t.responders = append(t.responders, p.responder(e.number, e.exchange))
+		t.entries = append(t.entries, e)
 	}
-	p.oneOrigin = len(origins) == 1
+	if len(origins) > 1 {
+		p.origin = ""
+	}
+	if version == "1" {
+		p.anyOrder = map[identity]*track{}
+		for _, t := range p.tracks {
+			id := t.id.withSortedValues()
+			if _, several := p.anyOrder[id]; several {
+				t = nil
+			}
+			p.anyOrder[id] = t
+		}
+	}
 	return nil
 }
 
-func (p *Player) responder(number int, e exchange) httpmock.Responder {
-	if e.bodiless {
-		return httpmock.NewErrorResponder(p.failure("entry %d was exported without its whole response body", number))
+// exportedKeys returns the keys that an export holds in the clear, which must
+// neither be shown nor keep another key from matching. The search for them takes
+// memory, so of a browser's many long tokens, only the shortest count.
+func exportedKeys(entries []entry) []string {
+	var keys []string
+	for _, e := range entries {
+		keys = append(keys, apikey.In(e.request.header)...)
 	}
-	status, header, body := e.status, e.response.header, e.response.body
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+	room := 32 << 10
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool {
+		room -= len(key)
+		return room < 0 || key == apikey.Redacted
+	})
+}
+
+func (id identity) withSortedValues() identity {
+	id[queryPart] = strings.Join(slices.Sorted(strings.SplitSeq(id[queryPart], "&")), "&")
+	return id
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (p *Player) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, _, err := p.play(req)
+	return resp, err
+}
+
+// play also returns the status that the same request got last, or 0.
+func (p *Player) play(req *http.Request) (resp *http.Response, lastStatus int, err error) {
+	e, _, err := readRequest(req, new(tally))
+	if err = cmp.Or(err, req.Context().Err()); err != nil {
+		return nil, 0, err
+	}
+	t, err := p.find(e)
+	if err != nil {
+		return nil, 0, err
+	}
+	n := int(t.played.Add(1))
+	if n > 1 {
+		lastStatus = t.entries[min(n-1, len(t.entries))-1].status
+	}
+	if n > len(t.entries) {
+		return nil, lastStatus, p.failure("this is request %d for %s, but only %d were recorded", n, t.id, len(t.entries))
+	}
+	resp, err = p.respond(t.entries[n-1], req)
+	if err != nil {
+		return nil, 0, err
+	}
+	return resp, lastStatus, nil
+}
+
+// respond runs only once for an entry, so it can give the header away.
+func (p *Player) respond(e *entry, req *http.Request) (*http.Response, error) {
+	if e.responseFault != nil {
+		return nil, p.failure("entry %d was exported without its whole response body: %v", e.number, e.responseFault)
+	}
+	if e.conditional && !isConditional(req.Header) {
+		return nil, p.failure("entry %d is a 304, which a request with no condition would not get; export it again with the cache off", e.number)
+	}
+	header, body := e.response.header, e.response.body
 	if e.response.wire != nil {
 		body = e.response.wire
 	}
@@ -100,30 +176,10 @@ func (p *Player) responder(number int, e exchange) httpmock.Responder {
 	case stated != "":
 		header.Set("Content-Length", strconv.Itoa(len(body)))
 	}
-	// It runs only once, so it can give its header away.
-	return func(req *http.Request) (*http.Response, error) {
-		resp := httpmock.NewBytesResponse(status, body)
-		resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
-		resp.Header, resp.ContentLength, resp.Request = header, length, req
-		return resp, nil
-	}
-}
-
-// RoundTrip implements [http.RoundTripper].
-func (p *Player) RoundTrip(req *http.Request) (*http.Response, error) {
-	e, _, err := readRequest(req)
-	if err = cmp.Or(err, req.Context().Err()); err != nil {
-		return nil, err
-	}
-	t, err := p.find(e)
-	if err != nil {
-		return nil, err
-	}
-	n := int(t.played.Add(1))
-	if n > len(t.responders) {
-		return nil, p.failure("this is request %d for %s, but only %d were recorded", n, t.id, len(t.responders))
-	}
-	return t.responders[n-1](req)
+	resp := httpmock.NewBytesResponse(e.status, body)
+	resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
+	resp.Header, resp.ContentLength, resp.Request = header, length, req
+	return resp, nil
 }
 
 func (p *Player) find(e exchange) (*track, error) {
@@ -145,19 +201,23 @@ func (p *Player) find(e exchange) (*track, error) {
 		}
 	}
 
+	if t := p.anyOrder[id.withSortedValues()]; t != nil {
+		return t, nil
+	}
+	if e := p.unmatchable[identity{id[methodPart], id[originPart], id[pathPart], id[queryPart]}]; e != nil {
+		return nil, p.failure("%s was not recorded, unless as entry %d, which was exported without its whole request body: %v", id, e.number, e.requestFault)
+	}
 	if len(p.tracks) == 0 {
 		return nil, p.failure("%s was not recorded, and nor was anything else", id)
 	}
 	nearest := slices.MinFunc(p.tracks, func(a, b *track) int { return cmp.Compare(a.id.distance(id), b.id.distance(id)) })
 	return nil, p.failure("%s was not recorded. The nearest is entry %d, %s: %s. To record anew, run: %s=all go test -count=1",
-		id, nearest.entry, nearest.id, nearest.id.differences(id), recordVariable)
+		id, nearest.entries[0].number, nearest.id, nearest.id.differences(id), recordVariable)
 }
 
 func (p *Player) identify(e exchange) (identity, error) {
-	id, err := identify(e)
-	if p.oneOrigin {
-		id[originPart] = p.tracks[0].id[originPart]
-	}
+	id, err := e.identity()
+	id[originPart] = cmp.Or(p.origin, id[originPart])
 	return id, err
 }
 

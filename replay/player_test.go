@@ -84,3 +84,31 @@ func TestACancelledCallUsesNoEntry(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestTheValuesOfOneNameKeepTheirOrder(t *testing.T) {
+	queries := []string{"/?sort=date&sort=views", "/?sort=views&sort=date"}
+	both, _ := record(t, upstream(echo), []string{"GET " + origin + queries[0], "GET " + origin + queries[1]})
+	one, _ := record(t, upstream(echo), []string{"GET " + origin + queries[0]})
+	for _, path := range []string{both, asFormat1(t, both)} {
+		expect(t, "both orders", call(load(t, path), "", "GET "+queries[1]), queries[1]+" ")
+	}
+	expect(t, "one order", call(load(t, one), "", "GET "+queries[1]), "!was not recorded")
+	expect(t, "one order, in format 1", call(load(t, asFormat1(t, one)), "", "GET "+queries[1]), queries[0]+" ")
+}
+
+func asFormat1(t *testing.T, path string) string {
+	return write(t, strings.Replace(read(t, path), `"version": "2"`, `"version": "1"`, 1))
+}
+
+func TestARecordedBodyIsNotConvertedToItsCharset(t *testing.T) {
+	body := strings.Repeat("é\"日", 20_000) // long enough to be written in pieces
+	path, _ := record(t, upstream(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; charset=iso-8859-1")
+		fmt.Fprint(w, body)
+	}), []string{"GET " + origin})
+	for _, path := range []string{path, asFormat1(t, path)} {
+		if got := call(load(t, path), "", "GET /"); got.body != body {
+			t.Errorf("got %.20q and %v", got.body, got.err)
+		}
+	}
+}

@@ -1,175 +1,199 @@
 package replay
 
 import (
-	"cmp"
-	"encoding/base64"
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"net/http"
-	"net/url"
 	"os"
-	"strconv"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
-// numbered is an exchange and its entry's place in the file, counted from 1.
-type numbered struct {
-	number int
+// entry is an exchange as it was read from a file.
+type entry struct {
 	exchange
+	number int // its place in the file, counted from 1
+	// requestFault and responseFault say why the file lacks that message as it
+	// travelled. Such an entry fails when it is asked for; the others still replay.
+	requestFault, responseFault error
+	// conditional marks an export's 304 in answer to a conditional request.
+	conditional bool
 }
 
-// readFile returns the entries that can be replayed.
-func readFile(path string) ([]numbered, error) {
+// reader reads the entries of one HAR file.
+type reader struct {
+	// version is the format of a file that a Recorder wrote, and "" for an export.
+	version  string
+	folder   string
+	attached map[string][]byte // files read so far, by name
+	size     tally
+}
+
+// readFile returns the entries that got a response, and the file's version.
+func readFile(path string) (entries []entry, version string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, errors.Unwrap(err) // the caller names the path
+		return nil, "", errors.Unwrap(err) // the caller names the path
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Size() > maxSize {
-		return nil, errTooLarge
-	}
-	data, err := readAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	info, err := file.Stat()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	return parse(data)
+	data, err := new(tally).readSized(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), info.Size())
+	if err != nil {
+		return nil, "", err
+	}
+	r := reader{folder: filepath.Dir(path), attached: map[string][]byte{}}
+	entries, err = r.parse(bytes.TrimSpace(data))
+	return entries, r.version, err
 }
 
-func parse(data []byte) (entries []numbered, err error) {
-	w := jsonwalk.New(data)
-	within := func(wanted string, read func()) {
-		found := false
-		w.Object(func(name string) {
-			if name != wanted {
-				w.Skip()
-				return
-			}
-			found = true
-			read()
-		})
-		if !found {
-			w.Fail(fmt.Errorf("there is no %q", wanted))
+func (r *reader) parse(file rawValue) (entries []entry, err error) {
+	log := file.member("log")
+	list := log.member("entries")
+	switch {
+	case bytes.HasPrefix(file, []byte("PK")):
+		return nil, errors.New("it is not a HAR file but a zip archive; unpack it, and load the HAR file inside")
+	case log == nil:
+		return nil, errors.New(`it is not a HAR file: there is no "log"`)
+	case !list.startsWith('['):
+		return nil, errors.New(`it is not a HAR file: expected a JSON array as "entries"`)
+	}
+	if creator := log.member("creator"); creator.member("name").String() == creatorName {
+		if r.version = creator.member("version").String(); r.version != formatVersion && r.version != "1" {
+			return nil, fmt.Errorf("its format, %.20q, is not known; a later version of unifapi may read it", r.version)
 		}
 	}
-	var number int
-	var entryErr error
-	readEntry := func() {
-		var entry harEntry
-		if w.Value(&entry); w.Err() == nil {
-			e, ok, err := entry.exchange()
-			if w.Fail(err); ok {
-				entries = append(entries, numbered{number + 1, e})
-			}
+	number := 0
+	for text, whole := range split(list) {
+		number++
+		if !whole {
+			return nil, fmt.Errorf("entry %d: %w", number, io.ErrUnexpectedEOF)
 		}
-		number, entryErr = number+1, w.Err()
+		e, answered, err := r.entry(text)
+		if err != nil {
+			return nil, fmt.Errorf("entry %d: %w", number, err)
+		}
+		if e.number = number; answered {
+			entries = append(entries, e)
+		}
 	}
-	within("log", func() { within("entries", func() { w.Array(readEntry) }) })
-
-	switch err := w.Finish(); {
-	case entryErr != nil:
-		return nil, fmt.Errorf("entry %d: %w", number, entryErr)
-	case err != nil && number > 0:
-		return nil, fmt.Errorf("after entry %d: %w", number, err)
-	case err != nil:
-		return nil, fmt.Errorf("it is not a HAR file: %w", err)
+	if err := json.Unmarshal(file, new(struct{})); err != nil {
+		return nil, fmt.Errorf("it is not valid JSON, before or after entry %d: %w", number, err)
 	}
 	return entries, nil
 }
 
-// exchange reports false for an entry that got no whole HTTP response.
-func (h *harEntry) exchange() (e exchange, ok bool, err error) {
-	req, resp := &h.Request, h.Response
-	if req.Method == "" || req.URL == "" {
+// rawEntry is the fields of an entry that a replay needs. Tools disagree on
+// their types, so none is decoded until it is used.
+type rawEntry struct {
+	Request struct {
+		Method, URL, Headers, BodySize, PostData rawValue
+	}
+	Response struct {
+		Status, Headers, BodySize, Content rawValue
+		// Chrome and Playwright give the reason for a transfer that broke off.
+		Error       rawValue `json:"_error"`
+		FailureText rawValue `json:"_failureText"`
+	}
+}
+
+// entry reports false for an entry that got no whole HTTP response.
+func (r *reader) entry(text []byte) (e entry, answered bool, err error) {
+	var raw rawEntry
+	if err := json.Unmarshal(text, &raw); err != nil {
+		return e, false, err
+	}
+	req, resp := &raw.Request, &raw.Response
+	if e.method, e.url = req.Method.String(), req.URL.String(); e.method == "" || e.url == "" {
 		return e, false, errors.New("its request has no method or no URL")
 	}
-	if resp == nil || resp.Status < 200 || !strings.HasPrefix(strings.ToLower(req.URL), "http") {
+	status := resp.Status.number()
+	if status == 0 && !resp.Status.isNull() && resp.Status.String() != "0" {
+		if err := json.Unmarshal(resp.Status, &status); err != nil {
+			return e, false, fmt.Errorf("%w, as its status", err)
+		}
+	}
+	if status < 200 || !strings.HasPrefix(strings.ToLower(e.url[:min(len(e.url), 4)]), "http") {
 		return e, false, nil
 	}
-	if resp.Status > 999 {
-		return e, false, fmt.Errorf("%d is not a status", resp.Status)
+	if e.status = int(status); status > 999 || status != float64(e.status) {
+		return e, false, fmt.Errorf("%v is not a status", status)
+	}
+	brokeOff := max(len(resp.Error), len(resp.FailureText)) > len("false") // longer than any way to say none
+	if brokeOff && e.method != http.MethodHead && e.status != http.StatusNoContent && e.status/100 != 3 {
+		return e, false, nil
 	}
 
-	e = exchange{method: req.Method, url: req.URL, status: resp.Status}
-	e.request.header = req.header()
-	if e.request.body, err = req.PostData.body(); err != nil {
+	if err := r.size.add(entryOverhead + len(e.method) + len(e.url)); err != nil {
+		return e, false, err
+	}
+	if e.request.header, err = r.header(req.Headers); err != nil {
+		return e, false, err
+	}
+	if e.response.header, err = r.header(resp.Headers); err != nil {
+		return e, false, err
+	}
+	if e.requestFault, err = asFault(r.requestBody(&e, req.PostData, req.BodySize.number())); err != nil {
 		return e, false, fmt.Errorf("its request body: %w", err)
 	}
-	if e.response, err = resp.message(); err != nil {
+	if e.responseFault, err = asFault(r.responseBody(&e, resp.Content, resp.BodySize.number())); err != nil {
 		return e, false, fmt.Errorf("its response body: %w", err)
 	}
-	if req.Method == http.MethodHead || resp.Status == http.StatusNoContent || resp.Status/100 == 3 {
-		return e, true, nil // no body is due, whatever the export says of one
-	}
-	e.bodiless = resp.lacksBody(len(e.response.body))
-	brokeOff := max(len(resp.Error), len(resp.FailureText)) > len("false") // longer than any way to say none
-	return e, !brokeOff, nil
+	return e, true, nil
 }
 
-// lacksBody reports a body that the export left out, or cut as Firefox does.
-func (r *harResponse) lacksBody(length int) bool {
-	if length > 0 {
-		return length > 1e6 && float64(length) < r.Content.Size
-	}
-	wireSize, _ := strconv.ParseFloat(string(r.BodySize), 64)
-	return r.Content.Size > 0 || r.Content.Text == nil && (r.Content.Size < 0 || wireSize > 0)
-}
-
-func (m *harMessage) header() http.Header {
-	header := make(http.Header, len(m.Headers))
-	for _, pair := range m.Headers {
-		if strings.HasPrefix(pair.Name, ":") { // a pseudo header of HTTP/2
+func (r *reader) header(list rawValue) (http.Header, error) {
+	header := http.Header{}
+	for name, joined := range pairs(list) {
+		if name == "" || name[0] == ':' { // a pseudo header of HTTP/2
 			continue
 		}
-		for value := range strings.SplitSeq(pair.Value, "\n") { // as Firefox joins repeats
-			header.Add(pair.Name, value)
+		for value := range strings.SplitSeq(joined.String(), "\n") { // as Firefox joins repeats
+			if err := r.size.add(valueOverhead + len(name) + len(value)); err != nil {
+				return nil, err
+			}
+			header.Add(name, value)
 		}
 	}
 	header.Del("Transfer-Encoding")
-	return header
+	return header, nil
 }
 
-func (p *harPostData) body() ([]byte, error) {
-	if p == nil {
-		return nil, nil
+// pairs yields the names and values of a HAR list, or of an object in its place.
+// An array as a value stands for a name that repeats.
+func pairs(list rawValue) iter.Seq2[string, rawValue] {
+	return func(yield func(string, rawValue) bool) {
+		yieldEach := func(name string, value rawValue) bool {
+			if !value.startsWith('[') {
+				return yield(name, value)
+			}
+			for element := range split(value) {
+				if !yield(name, element) {
+					return false
+				}
+			}
+			return true
+		}
+		for name, value := range members(list) {
+			if !yieldEach(name, value) {
+				return
+			}
+		}
+		if list.startsWith('[') {
+			for pair := range split(list) {
+				if !yieldEach(rawValue(pair).member("name").String(), rawValue(pair).member("value")) {
+					return
+				}
+			}
+		}
 	}
-	if p.Text != "" {
-		return decodeBody(p.Text, cmp.Or(p.Encoding, p.OtherEncoding))
-	}
-	form := url.Values{}
-	for _, pair := range p.Params {
-		form.Add(pair.Name, pair.Value)
-	}
-	return []byte(form.Encode()), nil
-}
-
-func (r *harResponse) message() (message, error) {
-	header, content := r.header(), &r.Content
-	body, err := decodeBody(*cmp.Or(content.Text, new(string)), content.Encoding)
-	if content.Wire != nil {
-		m := newMessage(header, content.Wire)
-		m.setBody(body) // the text wins, in case someone has edited it
-		return m, err
-	}
-	// HAR stores a body decoded, under its wire headers. A few proxies store it
-	// still compressed, which shows in a size that is not its length.
-	if content.Encoding != "" && content.Size != float64(len(body)) {
-		body = newMessage(header, body).body
-	}
-	header.Del("Content-Encoding")
-	return message{header: header, body: body}, err
-}
-
-func decodeBody(text, encoding string) ([]byte, error) {
-	switch strings.ToLower(encoding) {
-	case "", "utf-8", "utf8":
-		return []byte(text), nil
-	case "base64":
-		return base64.StdEncoding.DecodeString(text)
-	}
-	return nil, fmt.Errorf("the encoding %q is not known", encoding)
 }

@@ -35,7 +35,7 @@ func TestChromiumExport(t *testing.T) {
 		if got := call(client, "", `POST /seo/keywords/ideas {"keywords":["thé"],"limit":2}`); !strings.Contains(got.body, "thé 1") {
 			t.Errorf("got %+v", got)
 		}
-		if err := call(client, "", "GET /hang").err; !errors.Is(err, unifapi.ErrNotSent) {
+		if err := call(load(t, write(t, text)), "", "GET /hang").err; !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("an aborted entry gave %v", err)
 		}
 	}
@@ -76,7 +76,9 @@ func TestAnExportsKeyIsNotShown(t *testing.T) {
 var good = entry(origin, `{"status":200}`)
 
 var brokenFiles = map[string]string{
-	"":                                       "not a HAR file",
+	"":           "not a HAR file",
+	"PK\x03\x04": "unpack it",
+	`{"log":{"entries":[],"creator":{"name":"unifapi/replay","version":"3"}}}`: "a later version",
 	`{"entries":[]}`:                         `no "log"`,
 	`{"log":{"entries":{}}}`:                 "expected a JSON array",
 	har(good) + "x":                          "after entry 1",
@@ -107,14 +109,14 @@ func TestBrokenFiles(t *testing.T) {
 	}
 }
 
-// This file must keep opening as it is, whatever later versions write.
-func TestFormatVersion1(t *testing.T) {
-	client := load(t, "testdata/version1.har")
-	for line, want := range map[string]string{
-		"GET /text?key=": "/text?key=REDACTED-KEY ", "POST /binary \xff": "/binary \xff", "GET /deflate": "x\x9c\xcb\xc8\x04\x00\x01;\x00\xd2",
-	} {
-		if got := call(client, "", line); got.body != want {
-			t.Errorf("%q gave %+v", line, got)
+// These files must keep opening as they are, whatever later versions write.
+func TestStoredFormats(t *testing.T) {
+	for _, path := range []string{"testdata/version1.har", "testdata/version2.har"} {
+		client := load(t, path)
+		for line, want := range map[string]string{
+			"GET /text?key=": "/text?key=REDACTED-KEY ", "POST /binary \xff": "/binary \xff", "GET /deflate": "x\x9c\xcb\xc8\x04\x00\x01;\x00\xd2",
+		} {
+			expect(t, path+": "+line, call(client, "", line), want)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -21,6 +22,9 @@ import (
 // The caller gets the real responses. The file gets no credential header, no
 // cookie, and no key wherever its text recurs. A request with a key of under 8
 // bytes is refused unsent, since scrubbing such a key would corrupt bodies.
+//
+// A recording holds up to 256 MiB. The call that takes it past that still gets its
+// response, later ones are refused unsent, and Close fails.
 type Recorder struct {
 	path string
 	next http.RoundTripper
@@ -31,6 +35,7 @@ type Recorder struct {
 
 type recording struct {
 	hooks []func(field, text string) string
+	size  tally
 
 	mu        sync.Mutex
 	exchanges []exchange // in the order of their responses
@@ -44,15 +49,21 @@ type recording struct {
 // Record returns a Recorder that sends through next, or through the unifapi
 // client's default transport if next is nil. Put it beneath the client, with
 // [unifapi.WithTransport], so that it sees each attempt and the key to hide.
+// A relative path starts from the working directory at the time of this call.
 func Record(path string, next http.RoundTripper, opts ...Option) *Recorder {
 	state := &recording{hooks: newConfig(opts).hooks}
+	if absolute, err := filepath.Abs(path); err != nil {
+		state.failure = err
+	} else {
+		path = absolute
+	}
 	return &Recorder{path: path, next: next, state: func() *recording { return state }}
 }
 
 // RoundTrip implements [http.RoundTripper]. It reads each body whole.
 func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	state := r.state()
-	e, body, err := readRequest(req)
+	e, body, err := readRequest(req, &state.size)
 	if _, above := r.next.(*unifapi.Transport); above || req.URL.Host == "" {
 		err = fmt.Errorf("replay: the recorder belongs beneath the client, through unifapi.WithTransport, "+
 			"where it sees the key and the full URL (%w)", unifapi.ErrNotSent)
@@ -82,11 +93,27 @@ func (r *Recorder) send(req *http.Request, body []byte, e *exchange) (*http.Resp
 	if err != nil {
 		return nil, err
 	}
-	if body, err = readAndClose(resp.Body); err != nil {
+	state, live := r.state(), cmp.Or[io.ReadCloser](resp.Body, http.NoBody)
+	if body, err = state.size.readAll(live); err == nil {
+		e.response, err = newMessage(resp.Header, body, &state.size)
+	}
+	if err == nil {
+		err = state.size.add(e.overhead())
+	}
+	if errors.Is(err, errTooLarge) {
+		// The call was paid for, so its caller gets what was read and then the rest.
+		state.fail(err)
+		resp.Body = struct {
+			io.Reader
+			io.Closer
+		}{io.MultiReader(bytes.NewReader(body), live), live}
+		return resp, nil
+	}
+	_ = live.Close()
+	if err != nil {
 		return nil, fmt.Errorf("replay: reading the response body: %w", err)
 	}
-	e.status, e.response = resp.StatusCode, newMessage(resp.Header, body)
-	resp.Body = io.NopCloser(bytes.NewReader(slices.Clone(body)))
+	e.status, resp.Body = resp.StatusCode, io.NopCloser(bytes.NewReader(body))
 	return resp, nil
 }
 
@@ -107,7 +134,7 @@ func (r *Recorder) Close() error {
 	case state.pending > 0:
 		err = fmt.Errorf("%d calls are still in flight", state.pending)
 	default:
-		err = state.write(r.path)
+		err = state.write(r.path, new(tally))
 	}
 	if err != nil {
 		state.outcome = fmt.Errorf("replay: %s was not written: %w", r.path, err)
@@ -120,6 +147,9 @@ func (r *recording) begin(keys []string) error {
 	defer r.mu.Unlock()
 	if r.closed {
 		return fmt.Errorf("replay: the recorder is closed (%w)", unifapi.ErrNotSent)
+	}
+	if err := r.size.add(0); err != nil {
+		return fmt.Errorf("replay: %w (%w)", err, unifapi.ErrNotSent)
 	}
 	for _, key := range keys {
 		if len(key) < apikey.MinLength {
@@ -156,7 +186,7 @@ func (r *recording) fail(err error) {
 
 // write scrubs only now, when every key is known. It sorts by request, so that
 // the order of goroutines leaves no mark on the file; repeats keep their order.
-func (r *recording) write(path string) error {
+func (r *recording) write(path string, limit io.Writer) error {
 	type sortable struct {
 		id identity
 		exchange
@@ -166,16 +196,16 @@ func (r *recording) write(path string) error {
 	for i, e := range r.exchanges {
 		unsafe := s.check(e)
 		e = s.exchange(e)
-		id, err := identify(e)
+		id, err := e.identity()
 		if err = cmp.Or(unsafe, err); err != nil {
 			return fmt.Errorf("%s %s: %w", e.method, e.url, err)
 		}
 		all[i] = sortable{id, e}
 	}
 	slices.SortStableFunc(all, func(a, b sortable) int { return slices.Compare(a.id[:], b.id[:]) })
-	entries := make([]harEntry, len(all))
+	sorted := make([]exchange, len(all))
 	for i, e := range all {
-		entries[i] = newEntry(e.exchange)
+		sorted[i] = e.exchange
 	}
-	return writeFile(path, entries)
+	return writeFile(path, sorted, limit)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
+	"github.com/unifapi/unifapi/internal/coding"
 )
 
 // keyMark stands where the text of a key was.
@@ -40,6 +41,34 @@ func (s scrubber) text(field, text string) string {
 		text = hook(field, text)
 	}
 	return text
+}
+
+// body is like text, but copies a body only where it must, as one can be huge.
+func (s scrubber) body(body []byte) []byte {
+	body = s.hideKeys(body)
+	if len(s.hooks) == 0 {
+		return body
+	}
+	if text := (scrubber{hooks: s.hooks}).text("body", string(body)); text != string(body) {
+		return []byte(text)
+	}
+	return body
+}
+
+// hideKeys allocates once, where regexp's own replacing grows a buffer in steps.
+func (s scrubber) hideKeys(body []byte) []byte {
+	if s.keys == nil || !s.keys.Match(body) {
+		return body
+	}
+	hidden := make([]byte, 0, len(body)+len(body)/64)
+	for {
+		at := s.keys.FindIndex(body)
+		if at == nil {
+			return append(hidden, body...)
+		}
+		hidden = append(append(hidden, body[:at[0]]...), keyMark...)
+		body = body[at[1]:]
+	}
 }
 
 func (s scrubber) exchange(e exchange) exchange {
@@ -72,9 +101,9 @@ func (s scrubber) url(raw string) string {
 func (s scrubber) check(e exchange) error {
 	for _, m := range []message{e.request, e.response} {
 		if m.opaque {
-			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets", codings(m.header))
+			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets", coding.Names(m.header))
 		}
-		if s.keys != nil && s.keys.Match(m.body) && json.Valid(m.body) && !json.Valid(s.keys.ReplaceAllLiteral(m.body, []byte(keyMark))) {
+		if s.keys != nil && s.keys.Match(m.body) && json.Valid(m.body) && !json.Valid(s.hideKeys(m.body)) {
 			return errors.New("the key is so short or plain that scrubbing it would corrupt the body")
 		}
 	}
@@ -93,7 +122,7 @@ func (s scrubber) message(m message) message {
 		}
 	}
 	if len(m.body) > 0 {
-		m.setBody([]byte(s.text("body", string(m.body))))
+		m.setBody(s.body(m.body))
 	}
 	m.header = header
 	return m
