@@ -3,6 +3,7 @@ package replay
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func identify(method, rawURL string, body []byte) (identity, error) {
 		originPart: u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort),
 		pathPart:   strings.Join(segments, "/"),
 		queryPart:  respellQuery(u.RawQuery),
-		bodyPart:   respellJSON(body),
+		bodyPart:   respellBody(body),
 	}, nil
 }
 
@@ -78,10 +79,20 @@ func respell(s string, unescape func(string) (string, error), escape func(string
 	return escape(text)
 }
 
+// respellBody spells a large body as its hash, to keep no copy of it. A body that
+// looks like such a spelling is hashed too, so that it cannot pass for another.
+func respellBody(body []byte) string {
+	const prefix = "sha256:"
+	if len(body) > maxRespelled || bytes.HasPrefix(body, []byte(prefix)) {
+		return fmt.Sprintf("%s%x", prefix, sha256.Sum256(body))
+	}
+	return respellJSON(body)
+}
+
 // respellJSON gives all JSON texts of one meaning one spelling. It leaves
 // anything else as it is, and also JSON that decoding would lose a part of.
 func respellJSON(body []byte) string {
-	if len(body) == 0 || len(body) > maxRespelled || !isUnicode(body) {
+	if len(body) == 0 || !isUnicode(body) {
 		return string(body)
 	}
 	var value any

@@ -1,6 +1,9 @@
 package replay
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 // The requests of one group mean the same, and those of two groups do not.
 func TestOneSpellingForEachMeaning(t *testing.T) {
@@ -8,7 +11,9 @@ func TestOneSpellingForEachMeaning(t *testing.T) {
 		{"/?s=a&s=b&t", "/?t=&s=a&%73=b"}, {"/?s=b&s=a&t"}, {"/?q=%"}, {"/?q=%25"},
 		{"/a%2Fb/é", "/a%2fb/%C3%A9"}, {"/a/b/é"}, {"x:a"}, {"x:b"},
 	}
+	large := strings.Repeat("a", maxRespelled+1)
 	bodies := [][]string{
+		{large}, {large + "b"}, {respellBody([]byte(large))},
 		{`{"a":2}`, ` {"\u0061": 2.0}`}, {`{"a":1,"a":2}`}, {`{"a":3,"\u0061":2}`}, {`[{"a":2}]`}, {`[{"a":1,"a":2}]`},
 		{`{"a":":\"","b":1}`, `{"b":1,"a":"\u003a\""}`},
 		{`"\ufffd"`, "\"\uFFFD\""}, {`"\ud800"`}, {`"\udc00"`}, {`"\ud800\u0041"`}, {`"\ufffdA"`}, {"\"\xff\""}, {"\"\xfe\""},

@@ -54,11 +54,12 @@ func members(object []byte) iter.Seq2[string, rawValue] {
 		for part := range split(object) {
 			if name == nil {
 				name = part
-			} else if yield(name.String(), part) {
-				name = nil
-			} else {
+				continue
+			}
+			if !yield(name.String(), part) {
 				return
 			}
+			name = nil
 		}
 	}
 }
