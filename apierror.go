@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -67,18 +68,11 @@ func responseError(resp *http.Response) *Error {
 	body, err := errorBody(resp)
 	e.Body, e.partial = withoutKey(resp, body), err != nil
 
-	var envelope struct {
-		Error struct {
-			Type      string            `json:"type"`
-			Message   string            `json:"message"`
-			RequestID string            `json:"request_id"`
-			Issues    []json.RawMessage `json:"issues"`
-			Billing   Billing           `json:"billing"`
-		} `json:"error"`
+	var parsed envelope.Envelope[json.RawMessage]
+	_ = json.Unmarshal(e.Body, &parsed) // whatever fits is worth having
+	if api := parsed.Failure; api != nil {
+		e.Type, e.Message, e.RequestID, e.Issues, e.Billing = api.Type, api.Message, api.RequestID, api.Issues, Billing(api.Billing)
 	}
-	_ = json.Unmarshal(e.Body, &envelope) // whatever fits is worth having
-	api := envelope.Error
-	e.Type, e.Message, e.RequestID, e.Issues, e.Billing = api.Type, api.Message, api.RequestID, api.Issues, api.Billing
 	if text := bytes.TrimSpace(e.Body); e.Message == "" && !bytes.HasPrefix(text, []byte("<")) {
 		e.Message = fmt.Sprintf("%.200s", text)
 	}

@@ -19,8 +19,8 @@ import (
 func (c *call) send(body io.ReadCloser) {
 	caller := c.req.Context()
 	ctx, cancel := context.WithCancelCause(caller)
-	ctx, stopTimer := context.WithTimeoutCause(ctx, c.attemptTimeout, attemptTimeoutError(c.attemptTimeout))
-	release := func() { stopTimer(); cancel(nil) }
+	limit := newTimeLimit(c.attemptTimeout, cancel)
+	release := func() { limit.timer.Stop(); cancel(nil) }
 	watch := &wireWatch{cancel: cancel, avoidIdle: c.wire.dropped && !c.wire.http2}
 
 	out := c.req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
@@ -28,6 +28,7 @@ func (c *call) send(body io.ReadCloser) {
 	out.Header["Authorization"] = []string{c.key.header()}
 	base := stock.Or(c.base)
 	resp, err := base.RoundTrip(out) //nolint:bodyclose // through attemptBody.Close
+	limit.pause()
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")
 	}
@@ -51,10 +52,13 @@ func (c *call) send(body io.ReadCloser) {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		release() // the connection is now the caller's, to write to as well
 	default:
-		shown.Body = &attemptBody{ctx, release, resp, &shown}
+		shown.Body = &attemptBody{ctx, limit, release, resp, &shown}
 	}
 	attachReceipt(&shown, c.req, out.Header)
-	c.readBy, _ = ctx.Deadline()
+	c.readBy = time.Now().Add(limit.left)
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(c.readBy) {
+		c.readBy = deadline
+	}
 	c.resp, c.answer, c.err = &shown, readAnswer(resp, time.Now()), nil
 }
 
@@ -82,24 +86,51 @@ func isCertificateError(err error) bool {
 // explain replaces the error of a request whose context has ended with the reason
 // for that, which HTTP/1 and HTTP/2 would each report in their own way.
 func explain(ctx context.Context, err error) error {
-	switch cause := context.Cause(ctx); cause { //nolint:errorlint // only our own cancellation counts
-	case nil:
+	cause := context.Cause(ctx)
+	_, timedOut := errors.AsType[attemptTimeoutError](cause)
+	switch {
+	case cause == nil:
 		return err
-	case errDropped:
+	case timedOut || errors.Is(cause, errDropped):
 		return cause
 	}
 	return halt.ContextError(ctx)
 }
 
+// timeLimit is the attempt timeout. It runs only while we wait for the server, so a
+// response that was paid for can be read however late its caller gets to it.
+type timeLimit struct {
+	timer   *time.Timer
+	left    time.Duration
+	resumed time.Time
+}
+
+func newTimeLimit(d time.Duration, cancel context.CancelCauseFunc) *timeLimit {
+	return &timeLimit{time.AfterFunc(d, func() { cancel(attemptTimeoutError(d)) }), d, time.Now()}
+}
+
+func (l *timeLimit) pause() {
+	l.timer.Stop()
+	l.left -= time.Since(l.resumed)
+}
+
+func (l *timeLimit) resume() {
+	l.resumed = time.Now()
+	l.timer.Reset(l.left)
+}
+
 // attemptBody is a response's body. Closing it ends its attempt's context.
 type attemptBody struct {
 	ctx             context.Context
+	limit           *timeLimit
 	release         func()
 	received, shown *http.Response
 }
 
 func (b *attemptBody) Read(p []byte) (int, error) {
+	b.limit.resume()
 	n, err := b.received.Body.Read(p)
+	b.limit.pause()
 	if err == io.EOF { //nolint:errorlint // io.Reader never wraps it
 		b.shown.Trailer = b.received.Trailer
 	} else if err != nil {

@@ -105,8 +105,9 @@ func WithPrivatePacer() Option {
 	}
 }
 
-// WithAttemptTimeout limits each attempt, from its sending to the end of its
-// response body. Time in the queue does not count. The default of 3 minutes
+// WithAttemptTimeout limits how long each attempt waits for the server, for the
+// response and for its body together. Time in the queue does not count, and nor
+// does time in which nobody reads the body. The default of 3 minutes
 // lies above the 160 seconds that the slowest operations take.
 func WithAttemptTimeout(d time.Duration) Option {
 	return func(c *config) error {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/internal/sleep"
 	"github.com/unifapi/unifapi/internal/stock"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -229,6 +230,24 @@ func TestAttemptTimeout(t *testing.T) {
 		live := answered.Err() == nil
 		if finish(resp, err); failed.Err() == nil || !live || answered.Err() == nil {
 			t.Errorf("contexts ended in %v and %v; live until Close: %v", failed.Err(), answered.Err(), live)
+		}
+	})
+	bubble(t, "counts only the time spent waiting for the body", func(t *testing.T) {
+		drip := sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			r, w := io.Pipe()
+			go func() {
+				for sleep.For(req.Context(), 50*sec) == nil {
+					_, _ = w.Write([]byte("."))
+				}
+				w.CloseWithError(req.Context().Err())
+			}()
+			return &http.Response{StatusCode: http.StatusOK, Body: r}, nil
+		})
+		resp, err := newScript().client(unifapi.WithTransport(drip)).Get("/x")
+		time.Sleep(time.Hour)
+		began := time.Now()
+		if got := finish(resp, err); got.body != "...." || !errors.Is(got.err, context.DeadlineExceeded) || time.Since(began) != 3*time.Minute {
+			t.Errorf("got %+v after %v", got, time.Since(began))
 		}
 	})
 	bubble(t, "does not count the queue", func(t *testing.T) {

@@ -49,8 +49,9 @@ type Receipt struct {
 // Failure is the API's account of a call that failed.
 type Failure struct {
 	Receipt
-	Type    string `json:"type"`
-	Message string `json:"message"`
+	Type    string            `json:"type"`
+	Message string            `json:"message"`
+	Issues  []json.RawMessage `json:"issues"`
 }
 
 // Envelope is an answer whose data is a T. A member that is absent or null
