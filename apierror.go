@@ -81,7 +81,7 @@ func responseError(resp *http.Response) *Error {
 }
 
 // free reports whether the response shows that its call cost nothing.
-func (e *Error) free() bool { return !e.partial && e.Billing.CreditsCharged == 0 }
+func (e *Error) free() bool { return !e.partial && envelope.ShowsNoCharge(e.Body) }
 
 func isSuccess(status int) bool { return status >= 200 && status < 300 }
 

@@ -2,7 +2,9 @@ package unifapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,76 +18,66 @@ import (
 // it again, or a response's, to return it if the retry cannot be sent.
 const maxBuffer = 1 << 20
 
-// requestBody hands each attempt its body.
-type requestBody struct {
-	first io.ReadCloser // until it is handed out
-	// fresh makes another copy. It is nil for a body that can be sent only once.
-	fresh func() (io.ReadCloser, error)
-}
-
-// newRequestBody takes req.Body over, and closes it if it fails.
-func newRequestBody(req *http.Request) (requestBody, error) {
-	switch {
-	case req.Body == nil:
-		return requestBody{fresh: func() (io.ReadCloser, error) { return nil, nil }}, nil
-	case req.Body == http.NoBody:
-		return requestBody{fresh: func() (io.ReadCloser, error) { return http.NoBody, nil }}, nil
-	case req.GetBody != nil || req.ContentLength > maxBuffer:
-		return requestBody{first: req.Body, fresh: req.GetBody}, nil
+// rewindable returns req with a GetBody, unless its body is too large to hold.
+func rewindable(req *http.Request) (*http.Request, error) {
+	if canRewind(req) || req.ContentLength > maxBuffer {
+		return req, nil
 	}
-
 	data, stream, err := buffer(req.Context(), req.Body)
-	switch {
-	case err != nil:
-		if interrupted := halt.ContextError(req.Context()); interrupted != nil {
-			return requestBody{}, interrupted
-		}
-		return requestBody{}, fmt.Errorf("reading the request body: %w", err)
-	case stream != nil:
-		return requestBody{first: stream}, nil
+	if err != nil {
+		return nil, cmp.Or(halt.ContextError(req.Context()), fmt.Errorf("reading the request body: %w", err))
 	}
-	return requestBody{fresh: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }}, nil
+	out := *req
+	if out.Body = stream; stream == nil {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+		out.Body, _ = out.GetBody()
+	}
+	return &out, nil
 }
 
-// next returns the body for one attempt, which must close it.
-func (b *requestBody) next() (io.ReadCloser, error) {
-	if first := b.first; first != nil {
-		b.first = nil
-		return first, nil
+func canRewind(req *http.Request) bool {
+	return req.Body == nil || req.Body == http.NoBody || req.GetBody != nil
+}
+
+// rewound returns req with a fresh copy of its body.
+func rewound(req *http.Request) (*http.Request, error) {
+	if req.Body == nil || req.Body == http.NoBody {
+		return req, nil
 	}
-	body, err := b.fresh()
+	body, err := req.GetBody()
 	if err != nil {
 		return nil, fmt.Errorf("GetBody: %w", err)
 	}
-	return body, nil
+	out := *req
+	out.Body = body
+	return &out, nil
 }
 
-// detach moves resp's body into memory, which frees its connection and lets it
-// outlive its attempt. A body that stalls is cut off, and a read error comes
-// back where it happened.
-func detach(ctx context.Context, resp *http.Response, patience time.Duration) {
+// detach takes resp's body, and returns a copy of resp with that body in memory,
+// where it outlives its attempt. A body that stalls or passes maxBuffer is cut off,
+// and its reader gets an error at that point.
+func detach(ctx context.Context, resp *http.Response, patience time.Duration) *http.Response {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	data, stream, err := buffer(ctx, resp.Body)
-	switch {
-	case stream != nil:
-		resp.Body = stream
-	case err != nil:
-		resp.Body = io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{err}))
-	default:
-		resp.Body = io.NopCloser(bytes.NewReader(data))
+	if stream != nil {
+		closeBody(stream)
+		err = errors.New("unifapi: the body of a response that was to be retried is over 1 MiB")
 	}
+	kept := *resp
+	kept.Body, resp.Body = io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{cmp.Or(err, io.EOF)})), http.NoBody
+	return &kept
 }
 
 // buffer reads and closes a body of up to maxBuffer bytes. For a longer one it
-// returns a stream of the whole body instead.
+// also returns a stream of the whole body, which it leaves open.
 func buffer(ctx context.Context, source io.ReadCloser) (data []byte, stream io.ReadCloser, err error) {
 	// Closing is the only way to interrupt a read from a pipe.
 	body := readCloser{source, sync.OnceValue(source.Close)}
 	defer context.AfterFunc(ctx, func() { closeBody(body) })()
 	data, err = io.ReadAll(io.LimitReader(body, maxBuffer+1))
 	if err == nil && len(data) > maxBuffer {
-		return nil, readCloser{io.MultiReader(bytes.NewReader(data), body), body.Close}, nil
+		return data, readCloser{io.MultiReader(bytes.NewReader(data), body), body.Close}, nil
 	}
 	closeBody(body)
 	return data, nil, err

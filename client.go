@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/unifapi/unifapi/internal/instant"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -29,10 +28,11 @@ func NewClient(apiKey string, opts ...Option) *http.Client {
 // client: another client on the same key shares the budget, not the options.
 type Option func(*config) error
 
+const defaultMaxHold = 10 * time.Minute
+
 type config struct {
 	origin            origin
 	base              http.RoundTripper // nil for the default
-	instant           bool              // base is a recording, so nothing waits
 	store             Store
 	pacers            *registry
 	attemptTimeout    time.Duration
@@ -40,7 +40,7 @@ type config struct {
 	maxRetries        int
 	retryServerErrors bool
 	taper             float64
-	minGap            time.Duration
+	interval          time.Duration
 	hooks             []func(context.Context, Event)
 }
 
@@ -49,7 +49,7 @@ func newConfig(opts []Option) (config, error) {
 		origin:         defaultOrigin,
 		pacers:         &processPacers,
 		attemptTimeout: 3 * time.Minute,
-		maxHold:        10 * time.Minute,
+		maxHold:        defaultMaxHold,
 		maxRetries:     5,
 		taper:          0.01,
 	}
@@ -90,7 +90,6 @@ func WithTransport(base http.RoundTripper) Option {
 			return errors.New("WithTransport: the transport is itself a *unifapi.Transport, so each call would be paced twice")
 		}
 		c.base = base
-		_, c.instant = base.(instant.Transport)
 		return nil
 	}
 }
@@ -116,8 +115,8 @@ func WithAttemptTimeout(d time.Duration) Option {
 	}
 }
 
-// WithMaxRetries sets how often a call is sent again. The default is 5, which
-// makes six sends; 0 turns retries off.
+// WithMaxRetries sets how often a call is sent again after a 429 or a connection
+// that did not open. The default is 5, which makes six attempts; 0 turns retries off.
 func WithMaxRetries(n int) Option {
 	return func(c *config) error {
 		c.maxRetries = n
@@ -125,11 +124,12 @@ func WithMaxRetries(n int) Option {
 	}
 }
 
-// WithMaxHold caps how long one response can hold the key. A 429 that asks for
-// a longer wait is returned at once. The default is 10 minutes, the most 24 hours.
+// WithMaxHold sets the longest wait that the client believes a response to need. A
+// 429 that asks for more is returned at once, and after d the client tries the key
+// again. The default is 10 minutes, the most 24 hours.
 //
-// Keep it above the server's window, or silences are cut short and calls are
-// refused. To limit how long one call waits, give that call a deadline.
+// It never cuts an ordinary silence short, or a hold that another client's calls are
+// waiting out. To limit how long one call waits, give that call a deadline.
 func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {
 		c.maxHold = d
@@ -137,9 +137,9 @@ func WithMaxHold(d time.Duration) Option {
 	}
 }
 
-// WithServerErrorRetries also retries a 500, a 503, and a connection that
-// never opened. The call waits for Retry-After, or else 0.5 to 1 s, doubling
-// to 15 to 30 s; other calls go on. The vendor can bill each failed attempt.
+// WithServerErrorRetries also retries a 500 or a 503. The call waits for
+// Retry-After, or else for 0.5 to 1 s, doubling to 15 to 30 s; other calls go on.
+// The vendor can bill each failed attempt.
 func WithServerErrorRetries() Option {
 	return func(c *config) error {
 		c.retryServerErrors = true
@@ -162,7 +162,7 @@ func WithTaper(fraction float64) Option {
 // interval of one second halves the throughput. The default is no cap.
 func WithMinInterval(d time.Duration) Option {
 	return func(c *config) error {
-		c.minGap = d
+		c.interval = d
 		return require(d >= 0, "WithMinInterval: %v is negative", d)
 	}
 }

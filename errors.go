@@ -16,19 +16,25 @@ var ErrNotSent = errors.New("unifapi: call not sent")
 // it to be sent. It matches [context.DeadlineExceeded], though it is returned
 // as soon as that is known and not when the deadline passes.
 type DeadlineError struct {
-	// RetryAt is when the quota is next expected to allow a call.
+	// RetryAt is when the call's turn was expected to come, after those queued before it.
 	RetryAt time.Time
 
-	wait time.Duration // from the failure to RetryAt
+	wait        time.Duration // from the failure to RetryAt
+	lastFailure string        // of the key's last call, if it failed
 }
 
-// Error says when the quota returns.
+// Error says when the call's turn would have come. If the key's calls are failing, as
+// when it is revoked or the API is down, it also says how.
 func (e *DeadlineError) Error() string {
-	if e.wait <= 0 {
-		return "the deadline is too near: the call's time ran out in the queue"
+	text := "the deadline is too near: the call's time ran out in the queue"
+	if e.wait > 0 {
+		text = fmt.Sprintf("the deadline is too near: the quota returns in %v, at %s",
+			e.wait.Round(time.Millisecond), e.RetryAt.Format(time.RFC3339))
 	}
-	return fmt.Sprintf("the deadline is too near: the quota returns in %v, at %s",
-		e.wait.Round(time.Millisecond), e.RetryAt.Format(time.RFC3339))
+	if e.lastFailure != "" {
+		text += "; the last call on this key failed: " + e.lastFailure
+	}
+	return text
 }
 
 // Unwrap returns [context.DeadlineExceeded].

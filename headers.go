@@ -27,7 +27,9 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 	a := ledger.Answer{Outcome: ledger.Answered, Quota: f.quota(), Wait: f.retryAfter()}
 	switch status := resp.StatusCode; {
 	case status == http.StatusTooManyRequests:
-		a.Outcome = ledger.Refused
+		if a.Outcome = ledger.Refused; a.Quota.Remaining > 0 && !f.cached() {
+			a.Outcome = ledger.SourceRefused
+		}
 		if a.Wait == ledger.Unknown {
 			a.Wait = a.Quota.Reset
 		}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
-	"github.com/unifapi/unifapi/internal/sleep"
+	"github.com/unifapi/unifapi/internal/halt"
 )
 
 const (
@@ -92,7 +92,7 @@ func (s *script) RoundTrip(req *http.Request) (*http.Response, error) {
 	r := s.replies[min(len(s.seen), len(s.replies)-1)]
 	s.seen = append(s.seen, sent{time.Since(s.start), req, string(body)})
 	s.mu.Unlock()
-	if err := sleep.For(req.Context(), r.after); err != nil {
+	if err := halt.Sleep(req.Context(), r.after); err != nil {
 		return nil, err
 	}
 	if r.err != nil {

@@ -1,262 +1,163 @@
 package unifapi
 
 import (
-	"sync"
-	"sync/atomic"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/operation"
 )
 
 const (
-	// minTimeLeft is the least time that a call must have left after waiting for
-	// a new round. With less it would likely be billed and then cut off.
-	minTimeLeft = time.Second
-	// leaveEarly is how long before its deadline a call leaves the queue. At the
-	// deadline itself, http.Client replaces any error with an untyped one.
-	leaveEarly = 25 * time.Millisecond
 	// minTaperGap is the shortest gap of a taper that is worth a timer, which
 	// would overshoot anything shorter many times over.
 	minTaperGap = time.Millisecond
+	// These bound how long a call waits for its answer to reach the store.
+	minStoreWait, maxStoreWait = 50 * time.Millisecond, 1050 * time.Millisecond
 )
 
-// pacer is the queue for one key. No goroutine runs it: the waiter at the head
-// sleeps until the ledger's next turn, takes a slot, and wakes the next one.
-type pacer struct {
-	users atomic.Int32 // calls that hold this pacer
-
-	share *share // nil without a store
-
-	mu       sync.Mutex
-	ledger   ledger.Ledger
-	clock    clock         // the ledger's
-	spacing  *rate.Limiter // nil until a gap is needed
-	queue    queue
-	inFlight int
-	spaced   time.Time // the head waits for spacing until then
-	closed   time.Time // when the key was last seen waiting for a new round
+// paceStage sends a request when its key's gate allows, and tells the gate the result.
+type paceStage struct {
+	pacers         *registry
+	source         budgetSource
+	lane           laneSettings
+	basePath       string
+	attemptTimeout time.Duration
+	next           stage
 }
 
-// admit blocks until c may be sent, and returns a ticket for settle.
-func (p *pacer) admit(c *call) (ticket time.Time, waited time.Duration, err error) {
-	if err := c.interrupted(); err != nil || c.instant {
-		return time.Time{}, 0, err
+func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err error) {
+	p, lane := s.pacers.acquire(pacerID{c.key.id, s.source}, s.lane)
+	defer p.release()
+	defer p.announce(c)
+	queued := time.Now()
+	slot, err := p.gate.Acquire(req.Context(), gate.Request{
+		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
+		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
+		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
+	})
+	if late, ok := errors.AsType[*gate.LateError](err); ok {
+		err = &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure}
+	}
+	if err != nil {
+		closeBody(req.Body)
+		return nil, err
 	}
 
-	p.mu.Lock()
-	now := time.Now()
-	if c.place == 0 {
-		c.place = p.queue.nextPlace()
-	}
-	if p.queue.len() == 0 && p.share == nil {
-		if ticket := p.take(c, now, nil); !ticket.IsZero() {
-			p.mu.Unlock()
-			return ticket, 0, nil
+	sent := time.Now()
+	result := gate.Result{Answer: ledger.Answer{Outcome: ledger.Dropped}} // this stands if a hook or the base panics
+	defer func() {
+		// A short MaxHold is one client's choice, and must not shorten the hold for others.
+		result.Answer.MaxHold = max(s.lane.maxHold, defaultMaxHold)
+		var stored <-chan struct{}
+		c.answer, stored = p.gate.Release(slot, result)
+		awaitStored(req.Context(), stored, s.attemptTimeout-time.Since(sent))
+		if resp != nil && resp.StatusCode == http.StatusTooManyRequests {
+			c.emit(Event{Kind: EventRefusal, StatusCode: resp.StatusCode, Wait: result.Answer.Wait})
 		}
+	}()
+	c.sends++
+	c.emit(Event{Kind: EventSend, Wait: sent.Sub(queued)})
+	if resp, err = s.next(c, req); err == nil {
+		result = answered(resp)
+	} else if failure, ok := errors.AsType[*sendError](err); ok {
+		result = failed(failure)
 	}
-	w := &waiter{place: c.place, since: now, wake: make(chan struct{}, 1)}
-	w.deadline, _ = c.req.Context().Deadline()
-	p.queue.push(w)
-	p.mu.Unlock()
-
-	defer p.leave(w)
-	ticket, err = p.wait(c, w)
-	if err == nil {
-		// A store takes time, in which the caller may have given up.
-		if err = c.interrupted(); err != nil {
-			p.settle(c, ticket, ledger.Answer{Outcome: ledger.Unsent})
-		}
-	}
-	return ticket, time.Since(now), err
+	result.Mock = !c.traced
+	return resp, err
 }
 
-// wait sleeps in the queue until w has a slot or must give up.
-func (p *pacer) wait(c *call, w *waiter) (time.Time, error) {
-	var timer *time.Timer
-	var alarm <-chan time.Time
-	for first := true; ; first = false {
-		if err := c.interrupted(); err != nil {
-			return time.Time{}, err
-		}
-		s := p.step(c, w)
-		if s.err != nil || !s.ticket.IsZero() {
-			return s.ticket, s.err
-		}
-		if first {
-			c.emit(Event{Kind: EventWait, Wait: s.atLeast})
-		}
-		switch {
-		case s.alarm.IsZero():
-		case timer == nil:
-			timer = time.NewTimer(time.Until(s.alarm))
-			alarm = timer.C
-		default:
-			timer.Reset(time.Until(s.alarm))
-		}
-		select {
-		case <-c.req.Context().Done():
-		case <-c.stop.Done():
-		case <-w.wake:
-		case <-alarm:
-		}
+// answered is what a response means for the gate.
+func answered(resp *http.Response) gate.Result {
+	r := gate.Result{Answer: readAnswer(resp, time.Now()), Sign: gate.Reachable}
+	status := resp.StatusCode
+	if status >= 500 && !r.Answer.HasQuota() {
+		r.Sign = gate.Failing
 	}
+	if status >= 500 || status >= http.StatusUnauthorized && status <= http.StatusForbidden {
+		r.Failure = fmt.Sprint(status, " ", http.StatusText(status))
+	}
+	return r
 }
 
-// step is what a waiter does next: send, fail, or sleep.
-type step struct {
-	ticket  time.Time
-	err     error
-	alarm   time.Time     // zero to sleep until woken
-	atLeast time.Duration // the part of the wait that is certain
-}
-
-func (p *pacer) step(c *call, w *waiter) step {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	if w.err == nil && p.queue.head() == w {
-		if w.dueBefore(now.Add(minTimeLeft)) && !p.closed.Before(w.since) && !p.next(now).Closed {
-			return step{err: newDeadlineError(now, now)}
-		}
-		if ticket := p.take(c, now, w); !ticket.IsZero() {
-			p.queue.remove(w)
-			return step{ticket: ticket}
-		}
-		now = time.Now()
+// failed is what a request with no response means for the gate.
+func failed(e *sendError) gate.Result {
+	var r gate.Result
+	if !e.arrived {
+		r.Answer.Outcome = ledger.Unsent
 	}
-
-	turn := p.next(now)
-	notBefore := p.failLate(now, turn)
-	s := step{err: w.err, atLeast: notBefore.Sub(now)}
-	if !w.deadline.IsZero() {
-		s.alarm = w.deadline.Add(-leaveEarly)
-	}
-	if ask := p.headAlarm(now, turn); p.queue.head() == w && (s.alarm.IsZero() || ask.Before(s.alarm)) {
-		s.alarm = ask
-	}
-	return s
-}
-
-// next is the ledger's next turn, in local time.
-func (p *pacer) next(now time.Time) ledger.Turn {
-	turn := p.ledger.Next(p.clock.fromLocal(now), p.process())
-	turn.Ask, turn.Opens = p.clock.toLocal(turn.Ask), p.clock.toLocal(turn.Opens)
-	return turn
-}
-
-// failLate throws out the waiters whose deadline is too near, and returns the
-// time before which nothing can be sent.
-func (p *pacer) failLate(now time.Time, turn ledger.Turn) time.Time {
-	notBefore := latest(now, turn.Opens, p.spaced)
-	cutoff, retryAt := notBefore.Add(leaveEarly+1), notBefore
-	if turn.Closed {
-		p.closed = now
-		if turn.Opens.After(now) {
-			cutoff = notBefore.Add(minTimeLeft)
-		} else {
-			retryAt = turn.Ask
-		}
-	}
-	p.queue.failBefore(cutoff, func() error { return newDeadlineError(now, retryAt) })
-	return notBefore
-}
-
-// headAlarm is when the head of the queue should try again.
-func (p *pacer) headAlarm(now time.Time, turn ledger.Turn) time.Time {
-	ask := latest(now, turn.Ask, p.spaced)
-	switch s := p.share; {
-	case s == nil || turn.Ask.IsZero() || s.state == linkProbing:
-		return ask
-	case s.state == linkUp || s.recheck.Before(ask):
-		return latest(now, s.recheck)
-	}
-	return ask
-}
-
-// take claims a slot for c, if the ledger and the spacing allow one now, and else
-// returns a zero ticket. Without a store, w may be nil.
-func (p *pacer) take(c *call, now time.Time, w *waiter) time.Time {
-	p.spaced = time.Time{}
-	turn := p.next(now)
-	gap := p.gap(c)
 	switch {
-	case !turn.Ask.IsZero():
-		if p.share == nil || !p.mustConsult(now) || w.hopeless(turn.Opens) {
-			return time.Time{}
-		}
-	case gap > 0:
-		if p.spacing == nil {
-			p.spacing = rate.NewLimiter(rate.Every(gap), 1)
-		}
-		p.spacing.SetLimitAt(now, rate.Every(gap))
-		if wait := time.Duration((1 - p.spacing.TokensAt(now)) * float64(gap)); wait > 0 {
-			p.spaced = now.Add(wait)
-			return time.Time{}
-		}
+	case e.interrupted:
+	case e.unopened:
+		r.Sign, r.Failure = gate.Unreachable, e.Error()
+	case e.arrived:
+		r.Sign, r.Failure = gate.Failing, e.Error()
 	}
-
-	var claim ledger.Claim
-	if w != nil {
-		claim = ledger.Claim{Behind: p.queue.len() - 1, Waited: now.Sub(w.since)}
-	}
-	var ticket time.Time
-	if p.share == nil {
-		ticket, _ = p.ledger.Take(now, claim)
-	} else {
-		ticket = p.takeShared(c, w, claim)
-	}
-	if !ticket.IsZero() {
-		p.inFlight++
-		if gap > 0 && p.spacing != nil {
-			p.spacing.ReserveN(now, 1)
-		}
-	}
-	return ticket
+	return r
 }
 
-// gap is the time to leave before c.
-func (p *pacer) gap(c *call) time.Duration {
-	if taper := p.ledger.Gap(c.taper); taper >= minTaperGap {
-		return max(taper, c.minGap)
-	}
-	return c.minGap
-}
-
-// leave takes w out of the queue, if it is still there.
-func (p *pacer) leave(w *waiter) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.queue.remove(w)
-}
-
-// settle reports how an admitted call ended.
-func (p *pacer) settle(c *call, ticket time.Time, a ledger.Answer) {
-	if c.instant {
+// awaitStored waits for a call's answer to reach the store, so that a process that
+// exits after the call leaves nothing out. But a slow store must not cost the caller
+// its response, so this takes at most half of the time that the call has left.
+func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration) {
+	if stored == nil {
 		return
 	}
-	a.MaxHold = c.maxHold
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.inFlight--
-	if p.share == nil {
-		p.ledger.Settle(time.Now(), ticket, a)
-	} else {
-		p.settleShared(c, ticket, a)
+	if deadline, ok := ctx.Deadline(); ok {
+		left = min(left, time.Until(deadline))
 	}
-	p.queue.wakeHead()
+	wait, cancelled := min(left/2, maxStoreWait), ctx.Done()
+	if ctx.Err() != nil || left <= 0 { // there is no response to lose
+		wait, cancelled = minStoreWait, nil
+	}
+	select {
+	case <-stored:
+	case <-cancelled:
+	case <-time.After(wait):
+	}
 }
 
-func newDeadlineError(now, retryAt time.Time) error {
-	return &DeadlineError{RetryAt: retryAt, wait: retryAt.Sub(now)}
+// laneSettings are a client's options that bear on its calls' turn in the queue.
+type laneSettings struct {
+	taper             float64
+	interval, maxHold time.Duration
 }
 
-func latest(first time.Time, others ...time.Time) time.Time {
-	for _, t := range others {
-		if t.After(first) {
-			first = t
-		}
+// spacer is the gate.Spacer of a lane. Its limiter holds one token, which a call
+// spends and which comes back over the gap that is due.
+type spacer struct {
+	laneSettings
+	limiter *rate.Limiter
+}
+
+func (s laneSettings) newLane() *gate.Lane {
+	return &gate.Lane{Spacer: spacer{s, rate.NewLimiter(rate.Inf, 1)}, Interval: s.interval, MaxHold: s.maxHold}
+}
+
+func (s spacer) Gap(v ledger.View, urgent bool) time.Duration {
+	if taper := v.TaperGap(s.taper); taper >= minTaperGap && !urgent {
+		return max(taper, s.interval)
 	}
-	return first
+	return s.interval
+}
+
+func (s spacer) Delay(now time.Time, gap time.Duration) time.Duration {
+	if gap == 0 {
+		return 0
+	}
+	s.limiter.SetLimitAt(now, rate.Every(gap))
+	return time.Duration((1 - s.limiter.TokensAt(now)) * float64(gap))
+}
+
+func (s spacer) Spend(now time.Time) {
+	if s.limiter.TokensAt(now) > 0.999 { // a call that needed no gap must not run up a debt
+		s.limiter.ReserveN(now, 1)
+	}
 }

@@ -118,8 +118,8 @@ func TestCounting(t *testing.T) {
 	})
 	bubble(t, "a call that never left costs nothing", func(t *testing.T) {
 		s := newScript(quota(2, 1), dialFailure, quota(2, 0))
-		startInOrder(t, s.client(unifapi.WithTaper(0)), 3)()
-		s.wantSends(t, 0, 0, 0)
+		startInOrder(t, s.client(unifapi.WithTaper(0), unifapi.WithMaxRetries(0)), 3)()
+		s.wantSends(t, 0, 0, sec)
 	})
 	bubble(t, "a reset just before our own", func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Handler: okHandler})
@@ -304,12 +304,13 @@ func TestDeadlines(t *testing.T) {
 		wait()
 	})
 	bubble(t, "the typed error survives Client.Timeout behind a slow first call", func(t *testing.T) {
-		s := newScript(reply{after: time.Minute})
+		s := newScript(refusal("1"), reply{after: time.Minute})
 		client := s.client()
 		wait := startInOrder(t, client, 1)
+		time.Sleep(1100 * ms)
 		hurried := *client
 		hurried.Timeout = 500 * ms
-		wantDeadlineError(t, get(t.Context(), &hurried, "/x").err, s.start)
+		wantDeadlineError(t, get(t.Context(), &hurried, "/x").err, s.start.Add(1500*ms))
 		wait()
 	})
 }

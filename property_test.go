@@ -78,7 +78,7 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 			server := unifapitest.NewMemoryServer(config)
 			defer time.AfterFunc(raiseAt, func() { server.SetQuota(config.Quota + raiseBy) }).Stop()
 			w := &world{server: server, history: history, quota: config.Quota}
-			client := server.Client(unifapi.WithTransport(w))
+			client := server.Client(unifapi.WithTransport(w), unifapi.WithMaxRetries(0))
 
 			var calls sync.WaitGroup
 			for i, p := range history {

@@ -1,8 +1,13 @@
 package unifapi
 
 import (
+	"encoding/hex"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/unifapi/unifapi/internal/fleet"
+	"github.com/unifapi/unifapi/internal/gate"
 )
 
 // sweepInterval is the least time between two searches for idle pacers.
@@ -13,8 +18,52 @@ var processPacers registry
 
 // pacerID is what clients have in common if they share a pacer.
 type pacerID struct {
-	key   keyID
-	store Store
+	key keyID
+	budgetSource
+}
+
+// budgetSource says where a budget is kept. With the zero value, it is in the process.
+type budgetSource struct {
+	store     Store
+	unlimited bool // for a replay
+}
+
+// pacer is one key's gate, and what goes with it.
+type pacer struct {
+	gate  *gate.Gate
+	fleet *fleet.Budget // nil without a store
+	lanes map[laneSettings]*gate.Lane
+	users atomic.Int32 // calls that hold this pacer
+}
+
+func newPacer(id pacerID) *pacer {
+	p := &pacer{lanes: map[laneSettings]*gate.Lane{}}
+	switch {
+	case id.unlimited:
+		p.gate = gate.New(gate.Unlimited{})
+	case id.store == nil:
+		p.gate = gate.New(new(gate.Local))
+	default:
+		p.fleet = fleet.New(id.store.Swap, hex.EncodeToString(id.key[:]), func() { p.gate.Wake() })
+		p.gate = gate.New(p.fleet)
+	}
+	return p
+}
+
+func (p *pacer) release() { p.users.Add(-1) }
+
+// announce passes news of the store to the hooks of the first call that comes by.
+func (p *pacer) announce(c *call) {
+	if p.fleet == nil {
+		return
+	}
+	for _, err := range p.fleet.News() {
+		if err != nil {
+			c.emit(Event{Kind: EventStoreDown, Err: err})
+		} else {
+			c.emit(Event{Kind: EventStoreUp})
+		}
+	}
 }
 
 // registry holds one pacer per key. The zero value is ready to use.
@@ -24,28 +73,25 @@ type registry struct {
 	swept  time.Time
 }
 
-// acquire returns the key's pacer, which is kept at least until its release.
-func (r *registry) acquire(id pacerID) *pacer {
+// acquire returns the key's pacer, which is kept at least until its release, and its
+// lane for these settings.
+func (r *registry) acquire(id pacerID, settings laneSettings) (*pacer, *gate.Lane) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.pacers == nil || time.Since(r.swept).Abs() >= sweepInterval {
+		r.sweep(id)
+	}
 	p := r.pacers[id]
 	if p == nil {
-		if r.pacers == nil {
-			r.pacers = map[pacerID]*pacer{}
-		}
-		if p = new(pacer); id.store != nil {
-			p.share = newShare(id.store, id.key)
-		}
+		p = newPacer(id)
 		r.pacers[id] = p
 	}
-	p.users.Add(1)
-	if time.Since(r.swept).Abs() >= sweepInterval {
-		r.sweep(time.Now())
+	if p.lanes[settings] == nil {
+		p.lanes[settings] = settings.newLane()
 	}
-	return p
+	p.users.Add(1)
+	return p, p.lanes[settings]
 }
-
-func (p *pacer) release() { p.users.Add(-1) }
 
 // find returns the key's pacer, or nil.
 func (r *registry) find(id pacerID) *pacer {
@@ -54,20 +100,14 @@ func (r *registry) find(id pacerID) *pacer {
 	return r.pacers[id]
 }
 
-// sweep forgets the pacers that nobody uses and that hold nobody back. It
-// builds a new map, as a map never gives memory back.
-func (r *registry) sweep(now time.Time) {
+// sweep forgets the pacers, other than the wanted one, that nobody uses and that hold
+// nobody back. It builds a new map, as a map never gives memory back.
+func (r *registry) sweep(wanted pacerID) {
 	kept := map[pacerID]*pacer{}
 	for id, p := range r.pacers {
-		if p.users.Load() > 0 || p.holds(now) {
+		if id == wanted || p.users.Load() > 0 || p.gate.Holds() {
 			kept[id] = p
 		}
 	}
-	r.pacers, r.swept = kept, now
-}
-
-func (p *pacer) holds(now time.Time) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.clock.fromLocal(now).Before(p.ledger.Expiry()) || p.spacing != nil && p.spacing.TokensAt(now) < 1
+	r.pacers, r.swept = kept, time.Now()
 }

@@ -6,224 +6,223 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+	"golang.org/x/time/rate"
 
+	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/stock"
 )
 
 const (
-	minBackoff = time.Second
-	maxBackoff = 30 * time.Second
+	minBackoff, maxBackoff = time.Second, 30 * time.Second
+	// http2RepeatGap is the time between two repeats on HTTP/2.
+	http2RepeatGap = 50 * time.Millisecond
 )
 
-// call is one request to the API, through all of its attempts.
-type call struct {
-	*config
-	req   *http.Request // with a full URL, and without the client's key
-	key   credential
-	pacer *pacer
-	body  requestBody
-	stop  *halt.Signal // of the pool that made the call, if any
-	place uint64       // in the pacer's queue; a retry keeps it, but for the last
-
-	attempts int
-	sends    int  // an attempt that was dropped and repeated has two
-	billable bool // the API may have served an attempt
-
-	// The result so far: a response or an error.
-	resp   *http.Response
-	err    error
-	answer ledger.Answer
-	wire   wireState
-	// readBy is when resp's body will be cut off.
-	readBy time.Time
-	// unopened is set when the attempt's connection never opened.
-	unopened bool
-	// final is set when an attempt could not be made, which ends the call.
-	final bool
+// retrier is the stage that makes a call's attempts, on go-retryablehttp's loop.
+type retrier struct {
+	maxRetries   int
+	serverErrors bool
+	maxHold      time.Duration
+	// realTime is how long a stated wait really takes: no time at all in a replay.
+	realTime func(time.Duration) time.Duration
+	next     stage
 }
 
-func (c *call) do() (*http.Response, error) {
-	// A later hop belongs to a call that was sent, which a stop lets finish.
-	if c.billable = redirected(c.req); !c.billable {
-		c.stop = halt.From(c.req.Context())
-	}
-	if c.body, c.err = newRequestBody(c.req); c.err == nil {
-		defer func() { closeBody(c.body.first) }()
-		c.try()
-		if _, again := c.retryWait(); again {
-			*c = c.retry()
-		}
-	}
-	if c.err != nil {
-		return nil, &callError{cause: c.err, unsent: !c.billable}
-	}
-	return c.resp, nil
-}
-
-// try makes one attempt, and repeats it once where net/http would have.
-func (c *call) try() {
-	if c.attempts == c.maxRetries && c.attempts > 1 {
-		// At the head, the last attempt would again be the one to test the key.
-		c.place = 0
-	}
-	c.attempts++
-	if c.sendPaced(); c.err != nil && c.wire.dropped && !c.final && c.body.fresh != nil {
-		c.sendPaced()
-	}
-}
-
-// sendPaced waits for a slot and sends the request.
-func (c *call) sendPaced() {
-	ticket, waited, err := c.pacer.admit(c)
+func (r *retrier) do(c *call, req *http.Request) (*http.Response, error) {
+	req, err := rewindable(req)
 	if err != nil {
-		c.giveUp(err)
-		return
+		return nil, err
 	}
-	body, err := c.body.next()
-	if err != nil {
-		c.pacer.settle(c, ticket, ledger.Answer{Outcome: ledger.Unsent})
-		c.giveUp(err)
-		return
-	}
-	previous := c.resp
-	c.resp, c.unopened = nil, false
-	c.sends++
-	c.answer = ledger.Answer{Outcome: ledger.Dropped} // stands if a hook or the base panics
-	func() {
-		defer func() { c.pacer.settle(c, ticket, c.answer) }()
-		c.emit(Event{Kind: EventSend, Wait: waited})
-		c.send(body)
-	}()
-
-	if previous != nil {
-		if c.answer.Outcome == ledger.Unsent && errors.Is(c.err, ErrNotSent) && c.interrupted() == nil { // the base declined, as a recording that ends here does
-			c.resp, c.err, c.final = previous, nil, true
-			return
-		}
-		closeBody(previous.Body)
-	}
-	switch c.answer.Outcome {
-	case ledger.Refused:
-		c.emit(Event{Kind: EventRefusal, StatusCode: c.resp.StatusCode, Wait: c.answer.Wait})
-	case ledger.Unsent:
-	default:
-		c.billable = true
-	}
-}
-
-// interrupted says why no more attempts are wanted, or is nil.
-func (c *call) interrupted() error {
-	if err := halt.ContextError(c.req.Context()); err != nil {
-		return err
-	}
-	return c.stop.Err()
-}
-
-// giveUp ends the call without another attempt. The last response, if there is
-// one, says more than err does, unless the call was cancelled or stopped.
-func (c *call) giveUp(err error) {
-	c.final = true
-	if c.resp != nil {
-		if c.interrupted() == nil {
-			return
-		}
-		if c.err = responseError(c.resp); !c.billable {
-			c.err = errors.New(c.err.Error()) // an *Error would suggest a bill
-		}
-		closeBody(c.resp.Body)
-	}
-	if c.err != nil {
-		err = fmt.Errorf("%w; the last attempt failed: %w", err, c.err)
-	}
-	c.resp, c.err = nil, err
-}
-
-// retryWait reports whether the last attempt is to be repeated, and after how long.
-func (c *call) retryWait() (wait time.Duration, again bool) {
-	if c.final || c.attempts > c.maxRetries || c.body.fresh == nil {
-		return 0, false
-	}
-	switch {
-	case c.answer.Outcome == ledger.Refused:
-		wait = c.answer.Wait
-	case !c.retryServerErrors || !c.failedPassingly():
-		return 0, false
-	case c.resp != nil && c.answer.Wait != ledger.Unknown:
-		wait = max(c.answer.Wait, minBackoff)
-	default:
-		half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, c.attempts-1, nil) / 2
-		wait = half + rand.N(half)
-	}
-	ctx := c.req.Context()
-	if deadline, ok := ctx.Deadline(); ok && !c.instant && time.Until(deadline)-minTimeLeft < wait {
-		return 0, false
-	}
-	return wait, wait <= c.maxHold && ctx.Err() == nil
-}
-
-// failedPassingly reports a failure that the vendor says is worth repeating, or
-// a connection that never opened.
-func (c *call) failedPassingly() bool {
-	if c.resp != nil {
-		return c.resp.StatusCode == http.StatusInternalServerError || c.resp.StatusCode == http.StatusServiceUnavailable
-	}
-	return c.unopened
-}
-
-// retry runs the remaining attempts on go-retryablehttp's loop.
-//
-// The loop sees only placeholders. Given the real request it would buffer and
-// rewind the body and follow redirects, and given the real response it would
-// drain it before we know whether the retry can be sent.
-//
-// It works on a copy, so that only a call that is retried moves to the heap.
-func (c call) retry() call {
-	var wait time.Duration
+	a := &attempts{retrier: r, call: c, ctx: req.Context(), rewinds: canRewind(req)}
 	loop := retryablehttp.Client{
-		HTTPClient:   &http.Client{Transport: placeholderTransport{}},
-		RetryMax:     c.maxRetries,
+		HTTPClient:   &http.Client{Transport: a, CheckRedirect: leaveRedirects},
+		RetryMax:     r.maxRetries,
+		CheckRetry:   a.checkRetry,
+		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return a.backoff },
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
-		CheckRetry: func(context.Context, *http.Response, error) (again bool, _ error) {
-			wait, again = c.retryWait()
-			return again, nil
-		},
-		Backoff: func(_, _ time.Duration, _ int, _ *http.Response) time.Duration {
-			event := Event{Kind: EventRetry, Wait: wait, Err: c.err}
-			if c.resp != nil {
-				event.StatusCode = c.resp.StatusCode
-				detach(c.req.Context(), c.resp, wait)
-				c.billable = c.billable || !responseError(c.resp).free()
-			}
-			c.emit(event)
-			if c.answer.Outcome == ledger.Refused || c.instant {
-				return 0 // a 429 pauses the whole key, so its wait is in the queue
-			}
-			return wait
-		},
-		PrepareRetry: func(*http.Request) error {
-			c.try()
-			return nil
-		},
 	}
-	ctx, cancel := context.WithCancel(c.req.Context())
-	defer cancel()
-	if c.stop != nil {
-		defer context.AfterFunc(c.stop.Stop, cancel)()
+	// A pool's stop ends the loop's waits, but not an attempt that has been sent.
+	waits, release := c.stop.Bind(a.ctx)
+	defer release()
+	resp, err := loop.Do(&retryablehttp.Request{Request: withContext(waits, req)})
+	switch {
+	case err == nil:
+		return resp, nil
+	case a.waiting:
+		return a.giveUp(c.stop.Interrupted(a.ctx))
+	case a.err == nil:
+		return nil, errors.Unwrap(err) // http.Client could not read a redirect
 	}
-	placeholder := (&http.Request{URL: new(url.URL), Header: http.Header{}}).WithContext(ctx)
-	if _, err := loop.Do(&retryablehttp.Request{Request: placeholder}); err != nil { //nolint:bodyclose // a placeholder
-		c.giveUp(c.interrupted())
+	if failure, ok := errors.AsType[*sendError](a.err); ok && !failure.declined {
+		return nil, a.err
 	}
-	return c
+	return a.giveUp(a.err)
 }
 
-type placeholderTransport struct{}
+// withContext returns req as http.Client takes it: under ctx, and without the
+// RequestURI that a proxy leaves set.
+func withContext(ctx context.Context, req *http.Request) *http.Request {
+	if req.Context() != ctx || req.RequestURI != "" {
+		req = req.WithContext(ctx)
+		req.RequestURI = ""
+	}
+	return req
+}
 
-func (placeholderTransport) RoundTrip(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+func leaveRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+// attempts is one run of the loop.
+type attempts struct {
+	*retrier
+	*call
+	ctx     context.Context
+	rewinds bool // the body can be sent again
+	count   int
+	err     error // of the current attempt
+
+	// These are set once an attempt is to be retried.
+	waiting  bool
+	backoff  time.Duration
+	lastResp *http.Response // with its body in memory
+	lastErr  error
+}
+
+// RoundTrip makes one attempt.
+func (a *attempts) RoundTrip(req *http.Request) (resp *http.Response, _ error) {
+	a.waiting = false
+	if a.count++; a.count == 1 {
+		resp, a.err = a.next(a.call, withContext(a.ctx, req))
+	} else if req, a.err = rewound(req.WithContext(stock.MarkRetry(a.ctx))); a.err == nil {
+		resp, a.err = a.next(a.call, req)
+	}
+	return resp, a.err
+}
+
+// checkRetry decides on a retry. It keeps the failure, in case none can be sent.
+func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (bool, error) {
+	plan, ok := a.planRetry(resp)
+	if !ok || !a.canRetry(plan.wait) {
+		return false, nil
+	}
+	a.waiting, a.lastResp, a.lastErr, a.backoff = true, nil, a.err, a.realTime(plan.wait)
+	if plan.keyPaused {
+		a.backoff = 0 // the wait is in the queue
+	}
+	// From the front of the queue, the last attempt would again be the one to test the key.
+	if plan.toBack || a.count == a.maxRetries && a.count > 1 {
+		a.place = 0
+	}
+	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
+	if resp != nil {
+		// The loop drains the response that it is about to retry, so keep a copy.
+		began := time.Now()
+		a.lastResp, event.StatusCode = detach(a.ctx, resp, plan.wait), resp.StatusCode //nolint:bodyclose // it is in memory
+		a.backoff -= time.Since(began)
+		a.billable = a.billable || !responseError(a.lastResp).free()
+	}
+	a.emit(event)
+	return true, nil
+}
+
+// retryPlan is how a failed attempt is to be retried.
+type retryPlan struct {
+	wait time.Duration
+	// keyPaused is true if the whole key waits, and not this call alone.
+	keyPaused bool
+	// toBack is true if the call gives up its place in the queue.
+	toBack bool
+}
+
+// planRetry reports whether the current attempt failed in a way that is retried.
+func (a *attempts) planRetry(resp *http.Response) (retryPlan, bool) {
+	if resp == nil {
+		failure, ok := errors.AsType[*sendError](a.err)
+		plan := retryPlan{toBack: true} // the gate backs the whole key off
+		if a.serverErrors {
+			plan.wait = a.jitteredBackoff()
+		}
+		return plan, ok && failure.unopened
+	}
+	transient := resp.StatusCode == http.StatusInternalServerError || resp.StatusCode == http.StatusServiceUnavailable
+	if resp.StatusCode != http.StatusTooManyRequests && (!transient || !a.serverErrors) {
+		return retryPlan{}, false
+	}
+	answer := a.answer
+	if answer.Wait == ledger.Unknown {
+		return retryPlan{wait: a.jitteredBackoff()}, true
+	}
+	return retryPlan{max(answer.Wait, minBackoff), answer.Outcome == ledger.Refused, answer.Outcome == ledger.SourceRefused}, true
+}
+
+func (a *attempts) jitteredBackoff() time.Duration {
+	half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, a.count-1, nil) / 2
+	return half + rand.N(half)
+}
+
+// canRetry reports whether the call has the retries, the body and the time left.
+func (a *attempts) canRetry(wait time.Duration) bool {
+	if deadline, ok := a.ctx.Deadline(); ok && time.Until(deadline) < a.realTime(wait+gate.MinTimeLeft) {
+		return false
+	}
+	return a.count <= a.maxRetries && a.rewinds && wait <= a.maxHold && a.ctx.Err() == nil
+}
+
+// giveUp ends a call whose next attempt could not be made, because of cause. The
+// last response says more than cause does, unless the call was cancelled or stopped.
+func (a *attempts) giveUp(cause error) (*http.Response, error) {
+	if a.lastResp == nil {
+		return nil, afterFailure(cause, a.lastErr)
+	}
+	if a.stop.Interrupted(a.ctx) == nil {
+		return a.lastResp, nil
+	}
+	var last error = responseError(a.lastResp)
+	if !a.billable {
+		last = errors.New(last.Error()) // an *Error would suggest a bill
+	}
+	return nil, afterFailure(cause, last)
+}
+
+// afterFailure adds to cause the failure, if any, that the call was to recover from.
+func afterFailure(cause, last error) error {
+	if last == nil {
+		return cause
+	}
+	return fmt.Errorf("%w; the last attempt failed: %w", cause, last)
+}
+
+// repeatDropped is the stage that makes the one repeat that net/http would have
+// made of a dropped request; see [wireWatch].
+func repeatDropped(next stage) stage {
+	http2Repeats := rate.NewLimiter(rate.Every(http2RepeatGap), 1)
+	return func(c *call, req *http.Request) (*http.Response, error) {
+		resp, err := next(c, req)
+		failure, ok := errors.AsType[*sendError](err)
+		if !ok || !failure.dropped || !canRewind(req) {
+			return resp, err
+		}
+		c.avoidIdle = !failure.http2
+		defer func() { c.avoidIdle = false }()
+		if failure.http2 {
+			// A server resets the streams over its limit, which a new connection does not
+			// know yet. Their repeats would meet the same fate if they all went at once.
+			wait := http2Repeats.Reserve().Delay()
+			if deadline, ok := req.Context().Deadline(); ok {
+				wait = min(wait, time.Until(deadline)/4)
+			}
+			_ = halt.Sleep(req.Context(), wait) // the next stage reports an end
+		}
+		if req, err = rewound(req.WithContext(stock.MarkRetry(req.Context()))); err == nil {
+			resp, err = next(c, req)
+		}
+		if _, sent := errors.AsType[*sendError](err); err != nil && !sent {
+			return nil, afterFailure(err, failure)
+		}
+		return resp, err
+	}
 }

@@ -98,6 +98,23 @@ func TestRefusals(t *testing.T) {
 	})
 }
 
+func TestOnlyAFree429IsUnsent(t *testing.T) {
+	for body, free := range map[string]bool{
+		`<html>Slow down</html>`: true, `{"error":{"billing":{"credits_charged":0}}}`: true,
+		`{"error":{"billing":{"credits_charged":"5"}}}`: false, `{"error":{"billing":{"credits_charged":5`: false,
+		`{"error":{},"billing":{"credits_charged":5}}`: false, "\uFEFF" + `{"error":{"billing":{"credits_charged":5}}}`: false,
+	} {
+		bubble(t, body, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(sec, cancel)
+			err := get(ctx, newScript(reply{status: 429, header: "Retry-After: 9", body: body}).client(), "/x").err
+			if !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) != free {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
 func TestOtherFailures(t *testing.T) {
 	for _, c := range []struct {
 		name              string
@@ -106,7 +123,7 @@ func TestOtherFailures(t *testing.T) {
 	}{
 		{"500", reply{status: 500}, 6, 1},
 		{"503", reply{status: 503}, 6, 1},
-		{"never opened", dialFailure, 6, 1},
+		{"never opened", dialFailure, 6, 6},
 		{"502", reply{status: 502}, 1, 1},
 		{"504", reply{status: 504}, 1, 1},
 		{"dropped", reply{err: io.ErrUnexpectedEOF}, 1, 1},

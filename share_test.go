@@ -223,6 +223,7 @@ func TestStoreOutages(t *testing.T) {
 			calls.Go(func() { getWithin(300*ms, client).want(t, 200) })
 		}
 		calls.Wait()
+		time.Sleep(sec) // for the swap to time out
 	})
 	bubble(t, "back during a silence, with the hold put back", func(t *testing.T) {
 		store, s := &sim.Store{Skew: time.Hour}, newScript(quota(60, 0))

@@ -19,7 +19,7 @@ type Snapshot struct {
 	// that wait for an answer.
 	Queued, InFlight int
 
-	outlook ledger.Outlook
+	view ledger.View
 }
 
 // Snapshot reports on the key that the transport was made with. It sends
@@ -28,17 +28,14 @@ func (t *Transport) Snapshot() Snapshot {
 	if t.pacers == nil {
 		return Snapshot{}
 	}
-	p := t.pacers.find(pacerID{t.key.id, t.store})
+	p := t.pacers.find(pacerID{t.key.id, budgetSource{store: t.store}})
 	if p == nil {
 		return Snapshot{}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	o := p.ledger.Outlook(p.clock.fromLocal(now))
-	s := Snapshot{Limit: o.Limit, Remaining: o.Room, Queued: p.queue.len(), InFlight: p.inFlight, outlook: o}
-	if o.Return > 0 {
-		s.Reset = now.Add(o.Return)
+	view, queued, inFlight := p.gate.State()
+	s := Snapshot{Limit: view.Limit, Remaining: view.Left, Queued: queued, InFlight: inFlight, view: view}
+	if view.Reset > 0 {
+		s.Reset = time.Now().Add(view.Reset)
 	}
 	return s
 }
@@ -47,5 +44,5 @@ func (t *Transport) Snapshot() Snapshot {
 // to back at the recent pace, with the silences between rounds. Until Limit is
 // known, it knows of no silences.
 func (s Snapshot) Estimate(n int) time.Duration {
-	return s.outlook.Time(s.Queued + min(max(n, 0), ledger.MaxCount))
+	return s.view.Estimate(s.Queued + min(max(n, 0), ledger.MaxCount))
 }

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/sim"
-	"github.com/unifapi/unifapi/internal/sleep"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -67,7 +67,7 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	fate := c.random.IntN(100)
 	if c.mayRetry = false; fate < 2 {
-		c.mayRetry = c.retries
+		c.mayRetry = true
 		return nil, dialFailure.err
 	}
 
@@ -85,7 +85,7 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	case fate < 11 && !refused:
 		resp.StatusCode = []int{500, 503}[fate%2]
 	}
-	if err = errors.Join(err, sleep.For(ctx, latency)); err != nil {
+	if err = errors.Join(err, halt.Sleep(ctx, latency)); err != nil {
 		return nil, err
 	}
 	c.mayRetry = refused || c.retries && (resp.StatusCode == http.StatusInternalServerError || resp.StatusCode == http.StatusServiceUnavailable)
@@ -150,7 +150,7 @@ func (s *soak) call(clients []*http.Client, number int64) {
 // disturb changes the quota and the store's health until ctx is done.
 func (s *soak) disturb(ctx context.Context, store *sim.Store) {
 	random := rand.New(rand.NewPCG(*seed, 1<<63))
-	for sleep.For(ctx, time.Duration(random.ExpFloat64()*float64(30*sec))) == nil {
+	for halt.Sleep(ctx, time.Duration(random.ExpFloat64()*float64(30*sec))) == nil {
 		switch random.IntN(10) {
 		case 0:
 			s.server.SetQuota(10 + random.IntN(100))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/stock"
@@ -22,6 +23,7 @@ type Transport struct {
 	key       credential
 	keyErr    error
 	owner     *http.Client // set by NewClient
+	first     stage
 }
 
 // NewTransport returns the transport of [NewClient], for people who build
@@ -30,7 +32,27 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 	t := new(Transport)
 	t.config, t.configErr = newConfig(opts)
 	t.key, t.keyErr = clientCredential(&t.origin, apiKey)
+	t.first = t.chain()
 	return t
+}
+
+// chain links the stages, from the last to the first:
+//
+//	retry → repeat → pace → send
+func (c *config) chain() stage {
+	pace := &paceStage{
+		pacers: c.pacers, source: budgetSource{store: c.store}, lane: laneSettings{c.taper, c.interval, c.maxHold},
+		basePath: c.origin.base.Path, attemptTimeout: c.attemptTimeout, next: sender{c.base, c.attemptTimeout}.do,
+	}
+	retry := &retrier{
+		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,
+		realTime: func(d time.Duration) time.Duration { return d }, next: repeatDropped(pace.do),
+	}
+	if _, ok := c.base.(stock.Replay); ok {
+		pace.source, pace.lane = budgetSource{unlimited: true}, laneSettings{}
+		retry.realTime = func(time.Duration) time.Duration { return 0 }
+	}
+	return retry.do
 }
 
 // RoundTrip implements [http.RoundTripper]. It blocks until the quota allows
@@ -78,10 +100,16 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return reject(req, &halt.Fatal{Err: err})
 	}
-	p := t.pacers.acquire(pacerID{key.id, t.store})
-	defer p.release()
-	c := call{config: &t.config, req: req, key: key, pacer: p}
-	return c.do()
+	// A later hop belongs to a call that was sent, which a pool's stop lets finish.
+	c := &call{req: req, key: key, hooks: t.hooks, billable: redirected(req)}
+	if !c.billable {
+		c.stop = halt.From(req.Context())
+	}
+	resp, err := t.first(c, req)
+	if err != nil {
+		return nil, &callError{cause: err, unsent: !c.billable}
+	}
+	return resp, nil
 }
 
 // routeWithJar does the work of the client's cookie jar, which the client

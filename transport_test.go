@@ -20,8 +20,8 @@ import (
 	"github.com/jarcoal/httpmock"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/sim"
-	"github.com/unifapi/unifapi/internal/sleep"
 	"github.com/unifapi/unifapi/internal/stock"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -223,7 +223,7 @@ func TestTrailers(t *testing.T) {
 func TestAttemptTimeout(t *testing.T) {
 	bubble(t, "is released with the body, or on a failure", func(t *testing.T) {
 		s := newScript(dialFailure, reply{})
-		client := s.client()
+		client := s.client(unifapi.WithMaxRetries(0))
 		get(t.Context(), client, "/x")
 		resp, err := client.Get("/x")
 		failed, answered := s.sends()[0].Context(), s.sends()[1].Context()
@@ -236,7 +236,7 @@ func TestAttemptTimeout(t *testing.T) {
 		drip := sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			r, w := io.Pipe()
 			go func() {
-				for sleep.For(req.Context(), 50*sec) == nil {
+				for halt.Sleep(req.Context(), 50*sec) == nil {
 					_, _ = w.Write([]byte("."))
 				}
 				w.CloseWithError(req.Context().Err())
@@ -301,8 +301,15 @@ func TestConnectionFailures(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a registered protocol reports nothing, so it may have sent the call", func(t *testing.T) {
+		s, base := newScript(reply{err: io.EOF}), new(http.Transport)
+		base.RegisterProtocol("https", s)
+		if err := get(t.Context(), s.client(unifapi.WithTransport(base)), "/x").err; !errors.Is(err, io.EOF) || errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("got %v", err)
+		}
+	})
 	t.Run("one that never opened is not sent", func(t *testing.T) {
-		server, client := loopback(t, func(http.ResponseWriter, *http.Request) {})
+		server, client := loopback(t, okHandler, unifapi.WithMaxRetries(0))
 		server.Close()
 		if err := get(t.Context(), client, "/x").err; !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("got %v", err)

@@ -37,9 +37,6 @@ type wireState struct {
 	dropped   bool // it set out to write the request again
 }
 
-// mayHaveArrived reports whether the server can have seen the request.
-func (s wireState) mayHaveArrived() bool { return s.written || s.connected }
-
 func (w *wireWatch) state() wireState {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/pool"
+	"github.com/unifapi/unifapi/replay"
 )
 
 // testedPath is the path of the call under test. Calls to other paths prepare for it.
@@ -334,5 +337,20 @@ func TestWireAnInterruptedBackoffTellsTheLastFailure(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestARepeatDoesNotSpoilARecording(t *testing.T) {
+	var arrivals atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		if arrivals.Add(1) == 2 {
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	defer server.Close()
+	recorder := replay.Record(filepath.Join(t.TempDir(), "a.har"), server.Client().Transport)
+	inTurn(t, unifapi.NewClient(testKey, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(recorder), unifapi.WithPrivatePacer()), 2)
+	if err := recorder.Close(); err != nil || arrivals.Load() != 3 {
+		t.Errorf("got %v after %d arrivals", err, arrivals.Load())
 	}
 }

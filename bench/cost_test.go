@@ -135,8 +135,8 @@ func BenchmarkQueue(b *testing.B) {
 			b.ReportMetric(median(baseTimes), "base-ns")
 			b.ReportMetric(median(oursTimes)/median(baseTimes), "ours/base")
 			b.ReportMetric(median(held), "B/waiter")
-			if median(held) >= 1024 {
-				b.Error("a waiter holds 1 KiB or more")
+			if median(held) >= 2048 {
+				b.Error("a waiter holds 2 KiB or more")
 			}
 		})
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
 
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/sim"
-	"github.com/unifapi/unifapi/internal/sleep"
 )
 
 const retries = 5
@@ -111,7 +111,7 @@ func gated(adjust func(g *gate, remaining int, reset time.Duration)) sim.NewClie
 		g := new(gate)
 		return retrying(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			for wait := g.enter(); wait > 0; wait = g.enter() {
-				if err := sleep.For(req.Context(), wait); err != nil {
+				if err := halt.Sleep(req.Context(), wait); err != nil {
 					return nil, err
 				}
 			}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/halt"
-	"github.com/unifapi/unifapi/internal/sleep"
 )
 
 // run is the life of one range over Map: its goroutines, and the ways it ends.
@@ -59,7 +58,7 @@ func newRun(parent context.Context) *run {
 	watching, r.endWatch = context.WithCancel(r.ctx)
 	r.watcher.Go(func() {
 		<-r.signal.Done()
-		if sleep.For(watching, grace) == nil {
+		if halt.Sleep(watching, grace) == nil {
 			r.cancel(r.signal.Why())
 		}
 	})

@@ -24,7 +24,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/apikey"
-	"github.com/unifapi/unifapi/internal/instant"
+	"github.com/unifapi/unifapi/internal/stock"
 )
 
 const (
@@ -97,9 +97,8 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 	if err != nil {
 		t.Fatal(err)
 	}
-	strict := newStrictPlayer(t, player)
-	return unifapi.NewClient(replayKey, append(newConfig(opts).client, unifapi.WithHook(strict.noteRetry),
-		unifapi.WithTransport(instant.Transport{RoundTripper: strict}), unifapi.WithPrivatePacer())...)
+	return unifapi.NewClient(replayKey, append(newConfig(opts).client,
+		unifapi.WithTransport(stock.Replay{RoundTripper: newStrictPlayer(t, player)}), unifapi.WithPrivatePacer())...)
 }
 
 // inProgress maps each file that is being recorded to the name of its test.

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
 // identity is what two requests share if they match, each part in one spelling.
@@ -92,14 +90,13 @@ func respellBody(body []byte) string {
 // respellJSON gives all JSON texts of one meaning one spelling. It leaves
 // anything else as it is, and also JSON that decoding would lose a part of.
 func respellJSON(body []byte) string {
-	if len(body) == 0 || !isUnicode(body) {
+	if !json.Valid(body) || !isUnicode(body) {
 		return string(body)
 	}
 	var value any
-	w := jsonwalk.New(body)
-	if w.Value(&value); w.Finish() != nil {
-		return string(body)
-	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	_ = decoder.Decode(&value) // it is valid
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

@@ -129,32 +129,21 @@ func (id identity) withSortedValues() identity {
 
 // RoundTrip implements [http.RoundTripper].
 func (p *Player) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, _, err := p.play(req)
-	return resp, err
-}
-
-// play also returns the status that the same request got last, or 0.
-func (p *Player) play(req *http.Request) (resp *http.Response, lastStatus int, err error) {
 	e, _, err := readRequest(req, new(tally))
 	if err = cmp.Or(err, req.Context().Err()); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	t, err := p.find(e)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	n := int(t.played.Add(1))
-	if n > 1 {
-		lastStatus = t.entries[min(n-1, len(t.entries))-1].status
-	}
 	if n > len(t.entries) {
-		return nil, lastStatus, p.failure("this is request %d for %s, but only %d were recorded", n, t.id, len(t.entries))
+		m := p.failure("this is request %d for %s, but only %d were recorded", n, t.id, len(t.entries))
+		m.surplus = true
+		return nil, m
 	}
-	resp, err = p.respond(t.entries[n-1], req)
-	if err != nil {
-		return nil, 0, err
-	}
-	return resp, lastStatus, nil
+	return p.respond(t.entries[n-1], req)
 }
 
 // respond runs only once for an entry, so it can give the header away.
@@ -236,12 +225,16 @@ type keyScrubber struct {
 	scrubber scrubber
 }
 
-func (p *Player) failure(format string, args ...any) error {
-	return miss(fmt.Sprintf("replay: %s: %s", p.path, fmt.Sprintf(format, args...)))
+func (p *Player) failure(format string, args ...any) miss {
+	return miss{text: fmt.Sprintf("replay: %s: %s", p.path, fmt.Sprintf(format, args...))}
 }
 
 // miss is a request that a recording cannot answer.
-type miss string
+type miss struct {
+	text string
+	// surplus is true if the request was recorded, but not this often.
+	surplus bool
+}
 
-func (m miss) Error() string { return string(m) }
+func (m miss) Error() string { return m.text }
 func (miss) Unwrap() error   { return unifapi.ErrNotSent }

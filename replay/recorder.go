@@ -41,9 +41,11 @@ type recording struct {
 	exchanges []exchange // in the order of their responses
 	keys      []string
 	pending   int
-	failure   error
-	closed    bool
-	outcome   error // of Close
+	// unanswered holds, by method and URL, the errors that no retry has followed.
+	unanswered map[string][]error
+	failure    error
+	closed     bool
+	outcome    error // of Close
 }
 
 // Record returns a Recorder that sends through next, or through the unifapi
@@ -51,7 +53,7 @@ type recording struct {
 // [unifapi.WithTransport], so that it sees each attempt and the key to hide.
 // A relative path starts from the working directory at the time of this call.
 func Record(path string, next http.RoundTripper, opts ...Option) *Recorder {
-	state := &recording{hooks: newConfig(opts).hooks}
+	state := &recording{unanswered: map[string][]error{}, hooks: newConfig(opts).hooks}
 	if absolute, err := filepath.Abs(path); err != nil {
 		state.failure = err
 	} else {
@@ -76,10 +78,7 @@ func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp, err := r.send(req, body, &e)
-	if err != nil {
-		state.fail(fmt.Errorf("%s %s failed: %w", e.method, e.url, err))
-	}
-	state.end(e)
+	state.end(e, stock.IsRetry(req.Context()), err)
 	return resp, err
 }
 
@@ -128,6 +127,9 @@ func (r *Recorder) Close() error {
 	}
 	state.closed = true
 	err := state.failure
+	for _, unanswered := range state.unanswered {
+		err = cmp.Or(err, errors.Join(unanswered...))
+	}
 	switch {
 	case err != nil:
 		err = errors.New(newScrubber(state.keys, state.hooks).url(err.Error()))
@@ -164,9 +166,17 @@ func (r *recording) begin(keys []string) error {
 	return nil
 }
 
-func (r *recording) end(e exchange) {
+// end notes how a request ended. A retry makes up for one that got no response.
+func (r *recording) end(e exchange, retry bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	request := e.method + " " + e.url
+	if earlier := r.unanswered[request]; retry && len(earlier) > 0 {
+		r.unanswered[request] = earlier[1:]
+	}
+	if err != nil {
+		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s failed: %w", request, err))
+	}
 	if r.pending--; e.status != 0 {
 		r.exchanges = append(r.exchanges, e)
 	}
@@ -175,7 +185,7 @@ func (r *recording) end(e exchange) {
 func (r *recording) untouched() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.exchanges) == 0 && r.pending == 0 && r.failure == nil
+	return len(r.exchanges) == 0 && r.pending == 0 && r.failure == nil && len(r.unanswered) == 0
 }
 
 func (r *recording) fail(err error) {

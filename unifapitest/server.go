@@ -20,8 +20,8 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/limiter"
-	"github.com/unifapi/unifapi/internal/sleep"
 )
 
 // Key is the API key of [Server.Client].
@@ -189,7 +189,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case http.StatusTooManyRequests:
 		writeError(w, http.StatusTooManyRequests, "rate_limited", "This API key has used its quota.")
 	default:
-		if sleep.For(r.Context(), s.config.Latency) == nil {
+		if halt.Sleep(r.Context(), s.config.Latency) == nil {
 			s.config.Handler.ServeHTTP(w, r)
 		}
 	}

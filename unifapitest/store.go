@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
-	"github.com/unifapi/unifapi/internal/sleep"
+	"github.com/unifapi/unifapi/internal/halt"
 )
 
 // CheckStore tests that store keeps the contract of [unifapi.Store], and returns
@@ -36,7 +36,7 @@ func CheckStore(ctx context.Context, store unifapi.Store) error {
 		{"reading it after its ttl", a, "", "", "", 1200 * time.Millisecond, time.Minute},
 		{"reading a value whose ttl a read must not change", b, "", "", "b", 0, time.Minute},
 	} {
-		if err := sleep.For(ctx, step.pause); err != nil {
+		if err := halt.Sleep(ctx, step.pause); err != nil {
 			return err
 		}
 		got, now, err := store.Swap(ctx, step.name, []byte(step.old), []byte(step.next), step.ttl)

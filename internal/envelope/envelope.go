@@ -3,13 +3,12 @@
 package envelope
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/unifapi/unifapi/internal/jsonwalk"
 )
 
 // Billing is what a call cost. It converts to the public unifapi.Billing.
@@ -82,26 +81,36 @@ func Decode[T any](body []byte) (Envelope[T], error) {
 	return e, err
 }
 
+// eitherReceipt is where a success and a failure keep their receipts.
+type eitherReceipt struct {
+	Receipt
+	Failure Receipt `json:"error"`
+}
+
+func (e eitherReceipt) either() Receipt {
+	return Receipt{cmp.Or(e.RequestID, e.Failure.RequestID), cmp.Or(e.Billing, e.Failure.Billing)}
+}
+
+// ShowsNoCharge reports whether a whole body states no charge, or a charge of 0.
+func ShowsNoCharge(body []byte) bool {
+	var e eitherReceipt
+	return !bytes.Contains(body, []byte("credits_charged")) ||
+		json.Unmarshal(body, &e) == nil && e.Billing.CreditsCharged == 0 && e.Failure.Billing.CreditsCharged == 0
+}
+
 // FindReceipt returns as much of a receipt as body holds. The body may be a
 // success or a failure, and need not be complete.
 func FindReceipt(body []byte) Receipt {
-	var e struct {
-		Receipt
-		Failure Receipt `json:"error"`
+	var e eitherReceipt
+	if _, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, &e)); !broken {
+		return e.either()
 	}
-	if _, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, &e)); broken {
-		// Unmarshal takes nothing from broken JSON, so read up to the break.
-		w := jsonwalk.New(body[:min(len(body), headSize)])
-		w.Object(func(name string) {
-			switch name {
-			case "request_id":
-				w.Value(&e.RequestID)
-			case "billing":
-				w.Value(&e.Billing)
-			default:
-				w.Skip()
-			}
-		})
+	// Unmarshal takes nothing from broken JSON, so read its members up to the break.
+	members := map[json.Token]any{"request_id": &e.RequestID, "billing": &e.Billing}
+	d := json.NewDecoder(bytes.NewReader(body[:min(len(body), headSize)]))
+	for _, err := d.Token(); err == nil; {
+		name, _ := d.Token()
+		err = d.Decode(cmp.Or(members[name], any(new(json.RawMessage))))
 	}
-	return Receipt{cmp.Or(e.RequestID, e.Failure.RequestID), cmp.Or(e.Billing, e.Failure.Billing)}
+	return e.either()
 }

@@ -1,11 +1,14 @@
-// Package halt lets a pool stop the calls that have not been sent, without
-// cancelling those that have. The signal travels in a context's values.
+// Package halt has the ways in which a wait ends early. Above all it lets a pool stop
+// the calls that have not been sent, without cancelling those that have. That signal
+// travels in a context's values.
 package halt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Signal tells calls that their run has stopped. A nil Signal never does.
@@ -44,6 +47,33 @@ func (s *Signal) Err() error {
 		return nil
 	}
 	return s.Why()
+}
+
+// Interrupted says why a call should send nothing more: ctx has ended, or the run has
+// stopped. It is nil if neither has happened.
+func (s *Signal) Interrupted(ctx context.Context) error {
+	return cmp.Or(ContextError(ctx), s.Err())
+}
+
+// Bind returns a context that ends with ctx, or when the run stops.
+func (s *Signal) Bind(ctx context.Context) (bound context.Context, release func()) {
+	if s == nil {
+		return ctx, func() {}
+	}
+	bound, cancel := context.WithCancel(ctx)
+	unlink := context.AfterFunc(s.Stop, cancel)
+	return bound, func() { unlink(); cancel() }
+}
+
+// Sleep waits for d, and returns ctx's error if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }
 
 // ContextError is ctx's error, made to match its cause too; nil if ctx is live.

@@ -42,16 +42,16 @@ func refused(wait time.Duration) Answer {
 
 func bare(o Outcome) Answer { return left(Unknown, func(a *Answer) { a.Outcome = o }) }
 
-func (s *script) send(now float64) time.Time {
+func (s *script) send(now float64) Ticket {
 	s.t.Helper()
 	ticket, ok := s.Take(at(now), Claim{})
 	if !ok {
-		s.t.Fatalf("no slot at %v s: %+v", now, s.Next(at(now), ""))
+		s.t.Fatalf("no slot at %v s: %+v", now, s.View(at(now), Claim{}))
 	}
 	return ticket
 }
 
-func (s *script) answer(now float64, ticket time.Time, a Answer) { s.Settle(at(now), ticket, a) }
+func (s *script) answer(now float64, ticket Ticket, a Answer) { s.Settle(at(now), ticket, a) }
 
 // call is a send that is answered at once.
 func (s *script) call(now float64, a Answer) {
@@ -76,8 +76,7 @@ func (s *script) wantBurst(now float64, want int) {
 // wantWait checks until when the next call must wait.
 func (s *script) wantWait(now, until float64) {
 	s.t.Helper()
-	l := s.Ledger
-	if got := l.Next(at(now), "").Ask; got.Sub(at(until)).Abs() > time.Microsecond {
+	if got := at(now).Add(s.View(at(now), Claim{}).Recheck); got.Sub(at(until)).Abs() > time.Microsecond {
 		s.t.Errorf("at %v s, the next call waits until %v, want %v s", now, got.Sub(epoch), until)
 	}
 }
@@ -257,7 +256,7 @@ func TestWariness(t *testing.T) {
 	})
 	run(t, "a process that lost its store counts one peer fewer each round", func(s *script) {
 		s.call(0, left(0))
-		s.Line = make([]Place, 31)
+		s.Line = make([]place, 31)
 		s.GoAlone()
 		s.wantBurst(60.1, 1)
 		for now := 60.1; now < 1000; now += 61.3 {
@@ -281,7 +280,7 @@ func TestLine(t *testing.T) {
 			s.Join(Claim{Process: "dead", Behind: c.behind})
 			s.Join(Claim{Process: "live", Behind: 100})
 			first, late := takeAll(s, 60.1, "live"), takeAll(s, 60.8, "live")
-			if first != c.rest || late != 60-c.rest || s.InLine("dead") {
+			if first != c.rest || late != 60-c.rest || !s.CanJoin("dead") {
 				s.t.Errorf("took %d and then %d, and left the line as %+v", first, late, s.Line)
 			}
 		})

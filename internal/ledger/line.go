@@ -6,37 +6,26 @@ import (
 )
 
 // Processes that share a ledger take turns through a line. Each place in it
-// holds back an even share of the limit, or as much as its process wants, from
-// those behind. A process that has had its share goes to the back.
+// reserves an even share of the limit, or as much as its process wants, against
+// those behind it. A process that has had its share goes to the back.
 
 const (
 	maxLine  = 1000
 	minGrace = 250 * time.Millisecond
-	// Processes look again this far apart, so that their swaps seldom collide.
+	// Processes read the store this far apart, so that their swaps seldom collide.
 	maxStagger = 5 * time.Millisecond
 	// These bound the polling for an answer that another process awaits.
 	minPoll, maxPoll = 50 * time.Millisecond, time.Second
 )
 
-// Place is one process in the line.
-type Place struct {
-	Process string `json:"id"`
-	Wants   int    `json:"wants"`
-	Taken   int    `json:"taken,omitzero"`
+// place is one process in the line.
+type place = struct {
+	Process      string
+	Wants, Taken int
 }
 
-// Claim is a request for a slot.
-type Claim struct {
-	// Process is empty if the ledger is not shared.
-	Process string
-	// Behind counts the process's other calls that wait.
-	Behind int
-	// Waited is how long this call has waited.
-	Waited time.Duration
-}
-
-// Join puts a process that was denied a slot in line, or raises what it wants
-// there. It reports whether that makes a difference.
+// Join puts a process that was denied a slot in line, or updates what it wants
+// there. It reports whether that makes a difference to the others.
 func (l *Ledger) Join(c Claim) bool {
 	if i := l.position(c.Process); i < len(l.Line) {
 		p := &l.Line[i]
@@ -47,43 +36,45 @@ func (l *Ledger) Join(c Claim) bool {
 	if len(l.Line) >= maxLine {
 		return false
 	}
-	l.Line = append(l.Line, Place{Process: c.Process, Wants: c.Behind + 1})
+	l.Line = append(l.Line, place{Process: c.Process, Wants: c.Behind + 1})
 	return true
 }
 
-// InLine reports whether a process has a place.
-func (l *Ledger) InLine(process string) bool { return l.position(process) < len(l.Line) }
-
-// Recheck is when a process that has to wait should next read the shared
-// ledger, as it does not hear of the answers that others get. It is zero if the
-// process need not wait.
-func (l *Ledger) Recheck(now time.Time, process string) time.Time {
-	turn := l.Next(now, process)
-	at := turn.Ask
-	switch {
-	case at.IsZero():
-		return at
-	case turn.Opens.After(now):
-		at = turn.Opens
-	case l.Round.Out > 0 && !l.budget(now).Ask.IsZero():
-		at = earlier(at, now.Add(min(max(now.Sub(l.Round.Last)/2, minPoll), maxPoll)))
-	}
-	stagger := min(maxStagger, l.grace()/2/time.Duration(len(l.Line)+1))
-	return at.Add(stagger * time.Duration(l.position(process)))
+// CanJoin reports whether a process is not in line, and there is room for it.
+func (l Ledger) CanJoin(process string) bool {
+	return l.position(process) == len(l.Line) && len(l.Line) < maxLine
 }
 
-// heldBack reports whether the room is all due to processes ahead of this one,
-// and when their places lapse, in case they have died or lost interest.
-func (l *Ledger) heldBack(process string) (lapse time.Time, held bool) {
+// NextRead is how long a process that has to wait can go without reading the shared
+// ledger. It does not hear of the answers that other processes get, so it may poll.
+func (l Ledger) NextRead(now time.Time, c Claim) time.Duration {
+	l = l.at(now, c.MaxHold)
+	h := l.holdFor(now, c)
+	at := h.recheckAt
+	switch {
+	case at.IsZero():
+		return 0
+	case h.opens.After(now):
+		at = h.opens
+	case l.Round.InFlight > 0 && !l.keyHold(now, c.Urgent).recheckAt.IsZero():
+		at = earlier(at, now.Add(min(max(now.Sub(l.Round.LastSent)/2, minPoll), maxPoll)))
+	}
+	stagger := min(maxStagger, l.grace()/2/time.Duration(len(l.Line)+1))
+	return at.Sub(now) + stagger*time.Duration(l.position(c.Process))
+}
+
+// behindOthers reports whether all that is left is reserved for processes ahead of
+// this one, and when their places lapse, in case they have died or lost interest.
+func (l Ledger) behindOthers(process string) (lapse time.Time, behind bool) {
 	r := &l.Round
-	if process == "" || r.Phase != Counting {
+	if process == "" || r.Phase != counting {
 		return time.Time{}, false
 	}
-	due := 0
+	reserved := 0
 	for _, p := range l.Line[:l.position(process)] {
-		due += max(min(p.Wants, l.share()-p.Taken), 0)
+		reserved += max(min(p.Wants, l.share()-p.Taken), 0)
 	}
-	return later(r.Opened, r.Last).Add(l.grace()), r.Room <= due
+	return later(r.Opened, r.LastSent).Add(l.grace()), r.MinLeft <= reserved
 }
 
 // serve moves the line on for a process that is taking a slot.
@@ -91,30 +82,32 @@ func (l *Ledger) serve(c Claim) {
 	if c.Process == "" {
 		return
 	}
-	if _, lapsed := l.heldBack(c.Process); lapsed {
+	if _, behind := l.behindOthers(c.Process); behind { // so the places ahead have lapsed
 		l.Line = l.Line[l.position(c.Process):]
 	}
-	if l.Join(c); !l.InLine(c.Process) {
+	l.Join(c)
+	i := l.position(c.Process)
+	if i == len(l.Line) {
 		return
 	}
-	i := l.position(c.Process)
 	if p := &l.Line[i]; c.Behind > 0 && p.Taken+1 < l.share() {
 		p.Wants, p.Taken = c.Behind, p.Taken+1
 		return
 	}
 	if l.Line = slices.Delete(l.Line, i, i+1); c.Behind > 0 {
-		l.Line = append(l.Line, Place{Process: c.Process, Wants: c.Behind})
+		l.Line = append(l.Line, place{Process: c.Process, Wants: c.Behind})
 	}
 }
 
 // grace is how long free slots wait for the processes ahead.
-func (l *Ledger) grace() time.Duration { return max(l.window()/100, minGrace) }
+func (l Ledger) grace() time.Duration { return max(l.window()/100, minGrace) }
 
-func (l *Ledger) share() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
+// share is how many slots a process may take before it goes to the back.
+func (l Ledger) share() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
 
 // position is the line's length for a process that is not in it.
-func (l *Ledger) position(process string) int {
-	if i := slices.IndexFunc(l.Line, func(p Place) bool { return p.Process == process }); i >= 0 {
+func (l Ledger) position(process string) int {
+	if i := slices.IndexFunc(l.Line, func(p place) bool { return p.Process == process }); i >= 0 {
 		return i
 	}
 	return len(l.Line)

@@ -9,7 +9,6 @@ import (
 )
 
 const (
-	// version is the stored format. The JSON names of Ledger are part of it.
 	version = 1
 	// LongestHold is the largest Answer.MaxHold.
 	LongestHold = 24 * time.Hour
@@ -20,67 +19,103 @@ const (
 // ErrNewer reports an entry that a later release wrote, and that must be left alone.
 var ErrNewer = errors.New("the shared entry is in a newer format")
 
-type stored struct {
-	Version int `json:"version"`
-	// Write makes each entry unique, so that a writer can tell its own.
-	Write  string `json:"write"`
-	Ledger Ledger `json:"ledger"`
+// Entry is a ledger as a store holds it.
+type Entry struct {
+	// Write names the write that made this entry, as "process-number".
+	Write string
+	// Earlier is the last write of each process that wrote before, oldest first. A
+	// process that does not know this field drops it.
+	Earlier []string
+	Ledger  Ledger
 }
 
-// Encode returns the ledger as an entry for a store.
-func (l *Ledger) Encode(write string) []byte {
-	entry, _ := json.Marshal(stored{version, write, *l}) // only a time beyond the year 9999 fails
-	return entry
+// format1 is the stored form. Processes of different releases share it, so it may
+// gain optional fields, but none may change.
+type format1 struct {
+	Version int          `json:"version"`
+	Write   string       `json:"write"`
+	Earlier []string     `json:"earlier,omitempty"`
+	Ledger  storedLedger `json:"ledger"`
+}
+
+type storedLedger struct {
+	LastStamp time.Time `json:"clock,omitzero"`
+	Policy    struct {
+		Limit       int           `json:"limit,omitzero"`
+		Window      time.Duration `json:"window,omitzero"`
+		Refills     bool          `json:"refills,omitzero"`
+		ResetSlides bool          `json:"whole,omitzero"`
+		LearnedFrom time.Time     `json:"taught,omitzero"`
+	} `json:"policy,omitzero"`
+	Round struct {
+		Phase       phase         `json:"phase,omitzero"`
+		Began       time.Time     `json:"began,omitzero"`
+		Opened      time.Time     `json:"opened,omitzero"`
+		FirstSent   time.Time     `json:"first,omitzero"`
+		LastSent    time.Time     `json:"last,omitzero"`
+		Sent        int           `json:"sent,omitzero"`
+		Idle        time.Duration `json:"idle,omitzero"`
+		InFlight    int           `json:"out,omitzero"`
+		Unconfirmed int           `json:"lost,omitzero"`
+		CountedBy   time.Time     `json:"lost_by,omitzero"`
+		MinLeft     int           `json:"room,omitzero"`
+		MaxLeft     int           `json:"most,omitzero"`
+		Newest      struct {
+			Remaining int       `json:"remaining,omitzero"`
+			Sent      time.Time `json:"sent,omitzero"`
+			Arrived   time.Time `json:"arrived,omitzero"`
+		} `json:"newest,omitzero"`
+		Reset time.Time `json:"reset,omitzero"`
+	} `json:"round,omitzero"`
+	PausedUntil  time.Time     `json:"pause,omitzero"`
+	WaryRounds   int           `json:"wary,omitzero"`
+	RefusedAgain int           `json:"rebuffed,omitzero"`
+	Pace         time.Duration `json:"pace,omitzero"`
+	Latency      time.Duration `json:"latency,omitzero"`
+	Line         []struct {
+		Process string `json:"id"`
+		Wants   int    `json:"wants"`
+		Taken   int    `json:"taken,omitzero"`
+	} `json:"line,omitzero"`
+	peers int // not stored, but the conversion needs it
+}
+
+// Encode returns the entry's bytes.
+func (e Entry) Encode() []byte {
+	data, _ := json.Marshal(format1{version, e.Write, e.Earlier, storedLedger(e.Ledger)}) // only a time beyond the year 9999 fails
+	return data
 }
 
 // Decode reads an entry. It refuses one that no ledger could have written, so
 // that a damaged entry cannot hold the key for ever.
-func Decode(entry []byte) (Ledger, error) {
-	var s stored
-	err := json.Unmarshal(entry, &s)
+func Decode(data []byte) (Entry, error) {
+	var s format1
+	err := json.Unmarshal(data, &s)
 	switch {
 	case s.Version > version:
-		return Ledger{}, fmt.Errorf("%w, version %d", ErrNewer, s.Version)
+		return Entry{}, fmt.Errorf("%w, version %d", ErrNewer, s.Version)
 	case err != nil:
-		return Ledger{}, err
-	case s.Version != version || !s.Ledger.plausible():
-		return Ledger{}, errors.New("the shared entry makes no sense")
+		return Entry{}, err
+	case s.Version != version || !Ledger(s.Ledger).plausible():
+		return Entry{}, errors.New("the shared entry makes no sense")
 	}
-	return s.Ledger, nil
+	return Entry{s.Write, s.Earlier, Ledger(s.Ledger)}, nil
 }
 
-func (l *Ledger) plausible() bool {
+func (l Ledger) plausible() bool {
 	r := &l.Round
-	past := []time.Time{l.Policy.Taught, r.Began, r.Opened, r.First, r.Last, r.Newest.Sent, r.Newest.Arrived, r.LostBy.Add(-transit)}
-	ahead := []time.Time{l.Pause, r.Reset}
+	past := []time.Time{l.Policy.LearnedFrom, r.Began, r.Opened, r.FirstSent, r.LastSent, r.Newest.Sent, r.Newest.Arrived, r.CountedBy.Add(-transit)}
+	ahead := []time.Time{l.PausedUntil, r.Reset}
 	spans := []time.Duration{l.Policy.Window, l.Pace, l.Latency}
-	counts := []int{l.Policy.Limit, r.Out, r.Lost, r.Newest.Remaining, max(r.Room, -r.Room), max(r.Most, -r.Most)}
+	counts := []int{l.Policy.Limit, r.InFlight, r.Unconfirmed, r.Newest.Remaining, max(r.MinLeft, -r.MinLeft), max(r.MaxLeft, -r.MaxLeft)}
 	for _, p := range l.Line {
 		counts = append(counts, p.Wants, p.Taken)
 	}
-	return r.Phase <= Unpaced && r.Sent >= r.Out && len(l.Line) <= maxLine && r.Idle >= 0 &&
-		(r.Phase != Counting || r.Sent > 0 || r.Room > 0) &&
-		l.Wary >= 0 && l.Wary <= waryRounds && l.Rebuffed >= 0 && l.Rebuffed <= waryRounds &&
-		!slices.ContainsFunc(past, l.Clock.Before) &&
-		!slices.ContainsFunc(ahead, l.Clock.Add(LongestHold).Before) &&
+	return r.Phase <= unpaced && r.Sent >= r.InFlight && len(l.Line) <= maxLine && r.Idle >= 0 &&
+		(r.Phase != counting || r.Sent > 0 || r.MinLeft > 0) && (!l.Policy.Refills || l.Policy.Limit > 0) &&
+		min(l.WaryRounds, l.RefusedAgain) >= 0 && max(l.WaryRounds, l.RefusedAgain) <= waryRounds &&
+		!slices.ContainsFunc(past, l.LastStamp.Before) &&
+		!slices.ContainsFunc(ahead, l.LastStamp.Add(LongestHold).Before) &&
 		!slices.ContainsFunc(spans, func(d time.Duration) bool { return d < 0 || d > LongestHold }) &&
 		!slices.ContainsFunc(counts, func(n int) bool { return n < 0 || n > MaxCount })
-}
-
-// GoAlone readies the last known shared ledger for a process that has lost its
-// store, and no longer sees what the others spend. It remembers how many they were,
-// less one each round in case they have finished.
-func (l *Ledger) GoAlone() {
-	l.Line, l.Wary, l.peers = nil, waryRounds, max(l.peers, len(l.Line))
-}
-
-// Doubt readies a shared ledger that has missed some calls, because its store
-// was away or lost it. It keeps silent until both its own hold and the given one
-// have passed, and then learns afresh.
-func (l *Ledger) Doubt(now, hold time.Time) {
-	if turn := l.Next(now, ""); turn.Closed {
-		hold = later(hold, turn.Ask)
-	}
-	l.Pause, l.Wary = earlier(hold, now.Add(LongestHold)), waryRounds
-	l.begin(now)
 }

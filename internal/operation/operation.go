@@ -57,6 +57,13 @@ var table = []struct {
 	{"POST", "seo/keywords/overview", unpaged},
 }
 
+// Family names the operations that take about as long as each other: those with the
+// same method and first two path segments.
+func Family(method, path string) string {
+	segments := strings.SplitN(strings.TrimPrefix(path, "/"), "/", 3)
+	return method + " " + strings.Join(segments[:min(len(segments), 2)], "/")
+}
+
 // Lookup returns the facts about an operation. The path is relative to the
 // API's base URL, with or without its first slash, and has no query.
 func Lookup(method, path string) Facts {

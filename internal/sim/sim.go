@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/limiter"
-	"github.com/unifapi/unifapi/internal/sleep"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -158,7 +158,7 @@ func callNumber(req *http.Request) int {
 
 func (s Scenario) handle(req *http.Request) {
 	if n := callNumber(req); n >= 0 {
-		_ = sleep.For(req.Context(), time.Duration(float64(s.Median)*math.Exp(s.Sigma*s.random(handling, n).NormFloat64())))
+		_ = halt.Sleep(req.Context(), time.Duration(float64(s.Median)*math.Exp(s.Sigma*s.random(handling, n).NormFloat64())))
 	}
 }
 
@@ -186,7 +186,7 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 	}
 	if s.Rival > 0 {
 		rival.Go(func() {
-			for random := s.random(rivalry, 0); sleep.For(ctx, exponential(random, s.Rival)) == nil; {
+			for random := s.random(rivalry, 0); halt.Sleep(ctx, exponential(random, s.Rival)) == nil; {
 				Call(ctx, direct, -1)
 			}
 		})
@@ -227,7 +227,7 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 				if !ok {
 					lost.Add(1)
 				}
-				for !ok && sleep.For(ctx, time.Millisecond) == nil {
+				for !ok && halt.Sleep(ctx, time.Millisecond) == nil {
 					ok = Call(ctx, clients[worker%s.Replicas], n)
 				}
 				if ok {

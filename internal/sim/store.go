@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/unifapi/unifapi/internal/sleep"
+	"github.com/unifapi/unifapi/internal/halt"
 )
 
 // Fault is how a [Store] misbehaves.
@@ -39,7 +39,7 @@ type value struct {
 
 // Swap implements unifapi.Store.
 func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
-	if err := sleep.For(ctx, s.Latency/2); err != nil {
+	if err := halt.Sleep(ctx, s.Latency/2); err != nil {
 		return nil, time.Time{}, err
 	}
 	s.mu.Lock()
@@ -63,9 +63,9 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 	case Hung:
 		<-ctx.Done()
 	case Slow:
-		_ = sleep.For(ctx, 600*time.Millisecond)
+		_ = halt.Sleep(ctx, 600*time.Millisecond)
 	}
-	return current, now.Add(s.Skew), sleep.For(ctx, s.Latency/2)
+	return current, now.Add(s.Skew), halt.Sleep(ctx, s.Latency/2)
 }
 
 // SetFault changes how the store behaves from now on.

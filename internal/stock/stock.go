@@ -1,4 +1,5 @@
-// Package stock chooses the transport for a client that was given none.
+// Package stock is about the base transport: it chooses one for a client that was
+// given none, and lets a client and a recording beneath it recognise each other.
 package stock
 
 import (
@@ -66,3 +67,15 @@ func Reentered(req *http.Request) bool {
 	marked, ok := req.Context().Value(replacement{}).(*url.URL)
 	return ok && marked.String() == req.URL.String()
 }
+
+// Replay marks a base transport that plays a recording. It has no quota to protect,
+// so a client over it never waits.
+type Replay struct{ http.RoundTripper }
+
+type retryKey struct{}
+
+// MarkRetry marks the context of a request that the client sends again by itself.
+func MarkRetry(ctx context.Context) context.Context { return context.WithValue(ctx, retryKey{}, true) }
+
+// IsRetry reports whether ctx was marked by [MarkRetry].
+func IsRetry(ctx context.Context) bool { return ctx.Value(retryKey{}) != nil }

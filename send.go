@@ -8,41 +8,60 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"time"
 
 	"github.com/unifapi/unifapi/internal/halt"
-	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/stock"
 )
 
-// send writes the request once, and keeps the result in c.
-func (c *call) send(body io.ReadCloser) {
-	caller := c.req.Context()
-	ctx, cancel := context.WithCancelCause(caller)
-	limit := newTimeLimit(c.attemptTimeout, cancel)
-	release := func() { limit.timer.Stop(); cancel(nil) }
-	watch := &wireWatch{cancel: cancel, avoidIdle: c.wire.dropped && !c.wire.http2}
+// sender is the last stage. It writes a request once, through the base transport.
+type sender struct {
+	base    http.RoundTripper // nil for the default
+	timeout time.Duration
+}
 
-	out := c.req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
-	out.Body, out.GetBody, out.Header = body, c.body.fresh, cloneHeader(out.Header)
+// sendError is a request that got no response, and what is known of its way.
+type sendError struct {
+	err error
+	wireState
+	// arrived is true if the server may have seen the request. If it is false, either
+	// its connection never opened, or the base declined it, or it was malformed.
+	arrived, unopened, declined bool
+	// interrupted is true if it was the call's own context or timeout that ended it.
+	interrupted bool
+}
+
+func (e *sendError) Error() string { return e.err.Error() }
+func (e *sendError) Unwrap() error { return e.err }
+
+func (s sender) do(c *call, req *http.Request) (*http.Response, error) {
+	if err := halt.ContextError(req.Context()); err != nil {
+		closeBody(req.Body)
+		return nil, &sendError{err: err, interrupted: true}
+	}
+	ctx, cancel := context.WithCancelCause(req.Context())
+	limit := newTimeLimit(s.timeout, cancel)
+	release := func() { limit.timer.Stop(); cancel(nil) }
+	watch := &wireWatch{cancel: cancel, avoidIdle: c.avoidIdle}
+
+	out := req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
+	out.Header = cloneHeader(out.Header)
 	out.Header["Authorization"] = []string{c.key.header()}
-	base := stock.Or(c.base)
-	resp, err := base.RoundTrip(out) //nolint:bodyclose // through attemptBody.Close
+	resp, err := stock.Or(s.base).RoundTrip(out)
 	limit.pause()
+	wire := watch.state()
+	c.traced = wire.asked
 	if resp == nil && err == nil {
 		err = errors.New("unifapi: the base transport returned neither a response nor an error")
 	}
-	if c.wire = watch.state(); err != nil {
+	if err != nil {
 		defer release()
-		if !mayHaveArrived(ctx, base, c.wire, err) {
-			c.answer.Outcome = ledger.Unsent
-			c.unopened = (c.wire.asked || isDialError(err)) && !isCertificateError(err)
-		}
-		if c.err = hideKeyIn(explain(ctx, err), out.Header); isCertificateError(err) {
-			c.err = &halt.Fatal{Err: c.err}
-		}
-		return
+		failure := diagnose(ctx, wire, hideKeyIn(err, out.Header))
+		c.billable = c.billable || failure.arrived
+		return nil, failure
 	}
+	c.billable = c.billable || resp.StatusCode != http.StatusTooManyRequests
 
 	shown := *resp // a mock may hand one response to everybody
 	switch {
@@ -55,32 +74,33 @@ func (c *call) send(body io.ReadCloser) {
 		shown.Body = &attemptBody{ctx, limit, release, resp, &shown}
 	}
 	attachReceipt(&shown, c.req, out.Header)
-	c.readBy = time.Now().Add(limit.left)
-	if deadline, ok := ctx.Deadline(); ok && deadline.Before(c.readBy) {
-		c.readBy = deadline
-	}
-	c.resp, c.answer, c.err = &shown, readAnswer(resp, time.Now()), nil
+	return &shown, nil
 }
 
-// mayHaveArrived reports whether the server can have seen a request that failed
-// with err. What net/http reported decides. A base that reports nothing, such as
-// a mock, is believed only if its own error says that nothing was sent.
-func mayHaveArrived(ctx context.Context, base http.RoundTripper, wire wireState, err error) bool {
-	if _, standard := base.(*http.Transport); standard || wire.asked {
-		return wire.mayHaveArrived()
+// diagnose works out how far a request got that failed with err. What net/http
+// reported decides. A base that reports nothing, such as a mock, is taken to have
+// sent the request, unless its own error says otherwise.
+func diagnose(ctx context.Context, wire wireState, err error) *sendError {
+	e := &sendError{err: explain(ctx, err), wireState: wire, interrupted: ctx.Err() != nil && !wire.dropped}
+	switch {
+	case wire.asked:
+		e.arrived = wire.written || wire.connected
+		e.unopened = !e.arrived
+	case strings.HasPrefix(err.Error(), "net/http: invalid "): // a method or a header, which it checks first
+	default:
+		own := ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) // a cause may be another call's error
+		e.unopened, e.declined = own && isDialError(err), own && errors.Is(err, ErrNotSent)
+		e.arrived = !e.unopened && !e.declined
 	}
-	borrowed := ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) // perhaps another call's error
-	return borrowed || !isDialError(err) && !errors.Is(err, ErrNotSent)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		e.err, e.unopened = &halt.Fatal{Err: e.err}, false
+	}
+	return e
 }
 
 func isDialError(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
-}
-
-func isCertificateError(err error) bool {
-	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
-	return ok
 }
 
 // explain replaces the error of a request whose context has ended with the reason

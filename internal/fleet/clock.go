@@ -1,4 +1,4 @@
-package unifapi
+package fleet
 
 import "time"
 

@@ -1,0 +1,33 @@
+package unifapi
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+// A stage is one step of a call's way to the server. Like a RoundTripper, it does
+// not change req, and closes its body or hands it on.
+type stage func(c *call, req *http.Request) (*http.Response, error)
+
+// call is what the stages share about one request to the API, through all of its
+// attempts. One goroutine uses it at a time.
+type call struct {
+	req   *http.Request // as the caller made it, but with a full URL
+	key   credential
+	stop  *halt.Signal // of the pool that made the call, if any
+	hooks []func(context.Context, Event)
+
+	place  gate.Place
+	sends  int
+	answer ledger.Answer // to the last send
+	// billable is set once the API may have charged for the call.
+	billable bool
+	// traced is set if net/http reported on the last send, as it does not for a mock.
+	traced bool
+	// avoidIdle is set while a request that an idle connection dropped is repeated.
+	avoidIdle bool
+}

@@ -1,0 +1,116 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+const (
+	// swapTimeout is how long one swap may take.
+	swapTimeout = time.Second
+	// maxWriters is how many processes' last writes an entry remembers.
+	maxWriters = 64
+)
+
+// Swap is the method of a unifapi.Store.
+type Swap func(ctx context.Context, name string, old, next []byte, ttl time.Duration) (current []byte, now time.Time, err error)
+
+// outcome says whether a swap took effect.
+type outcome int
+
+const (
+	lost outcome = iota
+	applied
+	unsure
+)
+
+// entry is one key's value in a store. One goroutine uses it at a time.
+type entry struct {
+	store   Swap
+	name    string
+	process string // names us in the line, and in our writes
+	writes  int
+
+	seen      []byte // the value as last seen
+	clock     clock
+	roundTrip time.Duration // of the last swap
+}
+
+func newEntry(store Swap, name string) entry {
+	return entry{store: store, name: name, process: rand.Text()[:10]}
+}
+
+func (e *entry) read() error { return e.swap(e.seen, 0) }
+
+// write replaces the value as last seen with l. If l has not changed, it only
+// checks that the value is still the same.
+func (e *entry) write(l ledger.Ledger, changed bool) (outcome, error) {
+	old := e.seen
+	if !changed {
+		if err := e.read(); err != nil || !bytes.Equal(e.seen, old) {
+			return lost, err
+		}
+		return applied, nil
+	}
+	e.writes++
+	before, _ := ledger.Decode(old)
+	others := slices.DeleteFunc(writesIn(before), e.ours)
+	next := ledger.Entry{Write: e.process + "-" + strconv.Itoa(e.writes), Earlier: others[max(len(others)-maxWriters, 0):], Ledger: l}
+	data := next.Encode()
+	if err := e.swap(data, l.Expiry().Sub(e.clock.fromLocal(time.Now()))); err != nil || bytes.Equal(e.seen, data) {
+		return applied, err
+	}
+	return e.outcomeOf(next), nil
+}
+
+// outcomeOf judges a write that is not the current value. It may have been applied
+// all the same: a Redis client sends a command again when its reply is lost, and by
+// then another process may have written.
+func (e *entry) outcomeOf(ours ledger.Entry) outcome {
+	current, err := ledger.Decode(e.seen)
+	writes := writesIn(current)
+	switch {
+	case slices.Contains(writes, ours.Write):
+		return applied
+	case err != nil || slices.ContainsFunc(writes, e.ours) || current.Ledger.LastStamp.Before(ours.Ledger.LastStamp):
+		return lost
+	}
+	return unsure
+}
+
+func (e *entry) ours(write string) bool { return strings.HasPrefix(write, e.process+"-") }
+
+// writesIn lists the last write of each process that an entry remembers.
+func writesIn(e ledger.Entry) []string {
+	if e.Write == "" {
+		return nil
+	}
+	return append(e.Earlier, e.Write)
+}
+
+func (e *entry) swap(next []byte, ttl time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), swapTimeout)
+	defer cancel()
+	sent := time.Now()
+	current, now, err := e.store(ctx, e.name, e.seen, next, max(ttl, time.Second))
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return errors.New("the store did not answer in time")
+	case err != nil:
+		return err
+	case now.Year() < 1970 || now.Year() > 9000:
+		return fmt.Errorf("the store's time, %v, makes no sense", now)
+	}
+	e.clock.correct(sent, now, time.Now())
+	e.seen, e.roundTrip = current, time.Since(sent)
+	return nil
+}

@@ -1,0 +1,164 @@
+// Package gate is the queue for one key. A call acquires a slot before it is
+// sent, and releases it with its result. The gate decides whose turn it is and who
+// cannot wait any longer; a [Budget] decides whether there is a slot.
+//
+// No goroutine runs the gate. The waiter at the front sleeps until the budget is
+// due to have a slot, takes it, and wakes the next waiter.
+package gate
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/ledger"
+)
+
+// Gate is safe for concurrent use. It never calls its budget under its own lock.
+type Gate struct {
+	budget Budget
+
+	mu       sync.Mutex
+	queue    queue
+	inFlight int
+	health   health
+	hidden   hiddenLimit
+	timing   timing
+	// spacedUntil is when no lane's Interval holds a call back any more.
+	spacedUntil time.Time
+}
+
+// New returns a gate that spends budget.
+func New(budget Budget) *Gate { return &Gate{budget: budget} }
+
+// Request asks for a slot.
+type Request struct {
+	Lane *Lane
+	// Place keeps a call's place in the queue from one request to the next. It is
+	// given the last place if it is zero.
+	Place *Place
+	// Operation groups the calls that take about as long as each other.
+	Operation string
+	// Retry is true if the call has been sent before.
+	Retry bool
+	// Stop ends the wait when the call's pool stops. It may be nil.
+	Stop *halt.Signal
+	// OnWait is called once if the call has to queue, with the wait that is certain.
+	OnWait func(atLeast time.Duration)
+}
+
+// Slot is the right to send one call, at once.
+type Slot struct {
+	ticket    ledger.Ticket
+	operation string
+	sent      time.Time
+	retry     bool
+	probe     bool // it was let through during an outage
+}
+
+// Acquire blocks until the call may be sent. It fails when ctx ends or the call's
+// pool stops, and with a [*LateError] once ctx's deadline is known to be too near.
+func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
+	if err := r.Stop.Interrupted(ctx); err != nil {
+		return Slot{}, err
+	}
+	w := &waiter{Request: r, since: time.Now()}
+	w.deadline, _ = ctx.Deadline()
+	// With nobody to wait for, concurrent calls need not wait for each other.
+	if claim, alone := g.arrive(w); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
+		if ticket, ok := g.budget.Take(claim); ok {
+			return g.admit(w, ticket), nil
+		}
+	}
+	g.locked(func() { g.queue.push(w) })
+	defer g.locked(func() { g.queue.remove(w) })
+	return g.wait(ctx, w)
+}
+
+// arrive gives w a place, and reports whether only the budget can hold it back.
+func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.queue.assign(w.Place)
+	return g.claim(w, w.since), g.queue.length == 0 && !g.health.inOutage()
+}
+
+// wait sleeps in the queue until w has a slot or must give up.
+func (g *Gate) wait(ctx context.Context, w *waiter) (Slot, error) {
+	timer := time.NewTimer(ledger.LongestHold)
+	defer timer.Stop()
+	for announced := false; ; {
+		if err := w.Stop.Interrupted(ctx); err != nil {
+			return Slot{}, err
+		}
+		p := g.plan(w)
+		if p.mayTake {
+			if ticket, ok := g.budget.Take(p.claim); ok {
+				return g.admit(w, ticket), nil
+			}
+			p = g.plan(w)
+		}
+		if p.err != nil {
+			return Slot{}, p.err
+		}
+		if !announced && !p.fetching {
+			announced = true
+			w.OnWait(p.atLeast)
+		}
+		timer.Reset(time.Until(p.alarm))
+		select {
+		case <-ctx.Done():
+		case <-w.Stop.Done():
+		case <-w.wake:
+		case <-timer.C:
+		}
+	}
+}
+
+// admit lets w go.
+func (g *Gate) admit(w *waiter, ticket ledger.Ticket) Slot {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	w.Lane.Spacer.Spend(now)
+	g.spacedUntil = latest(g.spacedUntil, now.Add(w.Lane.Interval))
+	g.queue.remove(w)
+	g.inFlight++
+	return Slot{ticket: ticket, operation: w.Operation, sent: now, retry: w.Retry, probe: g.health.noteSend(now)}
+}
+
+// Release reports how a slot's call ended, and returns the answer as the budget took
+// it. With a store, the channel is closed once the store has been told; else it is nil.
+func (g *Gate) Release(s Slot, r Result) (_ ledger.Answer, stored <-chan struct{}) {
+	g.locked(func() {
+		now := time.Now()
+		g.inFlight--
+		g.health.noteResult(now, s, r)
+		r.Answer.Outcome = g.hidden.judge(now, s.retry, r.Answer.Outcome)
+		g.timing.note(s.operation, now.Sub(s.sent), r.Answer.Outcome)
+	})
+	defer g.Wake()
+	return r.Answer, g.budget.Settle(s.ticket, r.Answer)
+}
+
+// Wake tells the gate that its budget has changed.
+func (g *Gate) Wake() { g.locked(g.queue.wakeFronts) }
+
+// State returns the budget, and how many calls wait for a slot and for an answer.
+func (g *Gate) State() (view ledger.View, queued, inFlight int) {
+	g.locked(func() { queued, inFlight = g.queue.length, g.inFlight })
+	return g.budget.View(ledger.Claim{}), queued, inFlight
+}
+
+// Holds reports whether the gate would hold a call back, so that it must be kept.
+func (g *Gate) Holds() (holds bool) {
+	g.locked(func() { holds = time.Now().Before(latest(g.spacedUntil, g.health.nextProbe)) })
+	return holds || g.budget.View(ledger.Claim{}).Expiry > 0
+}
+
+func (g *Gate) locked(f func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f()
+}
