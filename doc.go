@@ -12,20 +12,26 @@
 //
 // UnifAPI allows 60 calls per key, and resets the count only after 60 seconds
 // with no call. The client reads the quota from every response, spends it,
-// keeps that silence, and starts again. Meanwhile callers wait in a queue,
-// first in, first out, which all clients of the process share per key. A call
-// whose deadline falls before the next slot fails at once with a
-// [*DeadlineError].
+// stays silent until the count resets, and starts again. Meanwhile calls wait in
+// a queue, first in, first out. All clients in a process that use the same key
+// share that queue.
 //
-// Processes that share a key notice each other from its 429s. With [WithStore]
-// they share one budget, and draw none.
+// A context's deadline includes the time in the queue. A call whose turn would
+// come too late fails at once, unsent, with a [*DeadlineError]. To limit only
+// the wait for the server, as a bulk job should, use [WithAttemptTimeout].
+//
+// Processes that share a key learn of each other only through 429s. With
+// [WithStore] they share one budget, and are not refused.
 //
 // # Retries
 //
-// A 429 pauses the key, and its call is sent again up to five times. Nothing
-// else is sent again unless [WithServerErrorRetries] asks for it, because a
-// failed call can be billed. A failure that cannot have been billed matches
-// [ErrNotSent].
+// A failed call can be billed, so by default the client retries only a 429 and
+// a connection that never opened, up to five times. [WithServerErrorRetries]
+// adds 500 and 503. A failure that cannot have been billed matches [ErrNotSent].
+//
+// A 429 pauses all calls on the key. If it shows quota left, however, only its
+// own call waits. While the API cannot be reached, the client lets one call
+// through at a time, up to 30 seconds apart, and the others stay in the queue.
 //
 // # Typed calls
 //
