@@ -5,16 +5,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/unifapi/unifapi/internal/coding"
 )
@@ -43,10 +39,12 @@ func asFault(err error) (spoilsEntry, refusesFile error) {
 type storedBody struct {
 	text, params, wire       rawValue
 	mimeType, encoding, file string
-	size                     float64
+	// size is the body's own field of that name, and bodySize is its message's.
+	size, bodySize float64
 }
 
-func newStoredBody(object rawValue) (b storedBody) {
+func newStoredBody(object, bodySize rawValue) storedBody {
+	b := storedBody{bodySize: bodySize.number()}
 	for name, value := range members(object) {
 		switch name {
 		case "text":
@@ -97,7 +95,7 @@ func (r *reader) read(b storedBody, header http.Header) (body []byte, err error)
 			break
 		}
 		length := statedLength(b, header)
-		if length > 0 && length < len(body) && bytes.ContainsRune(body, utf8.RuneError) {
+		if lostBytes(body, length) {
 			return nil, errGarbled
 		}
 		if charset := charsetOf(cmp.Or(header.Get("Content-Type"), b.mimeType)); charset != "" {
@@ -114,8 +112,8 @@ func decodeBase64(text []byte) ([]byte, error) {
 }
 
 // requestBody sets e's request body, free of any Content-Encoding.
-func (r *reader) requestBody(e *entry, postData rawValue, wireSize float64) (err error) {
-	m, b := &e.request, newStoredBody(postData)
+func (r *reader) requestBody(e *entry, b storedBody) (err error) {
+	m := &e.request
 	if m.body, err = r.read(b, m.header); err != nil || r.version != "" {
 		return err
 	}
@@ -128,7 +126,7 @@ func (r *reader) requestBody(e *entry, postData rawValue, wireSize float64) (err
 	if m.body, err = r.form(b); err != nil {
 		return err
 	}
-	if len(m.body) == 0 && (contentLength(m.header) > 0 || wireSize > 0 && e.method != http.MethodGet && e.method != http.MethodHead) {
+	if len(m.body) == 0 && (contentLength(m.header) > 0 || b.bodySize > 0 && e.method != http.MethodGet && e.method != http.MethodHead) {
 		return errLeftOut
 	}
 	return nil
@@ -151,8 +149,8 @@ func (r *reader) form(b storedBody) ([]byte, error) {
 }
 
 // responseBody sets e's response body, and makes its header agree with it.
-func (r *reader) responseBody(e *entry, content rawValue, wireSize float64) (err error) {
-	m, b := &e.response, newStoredBody(content)
+func (r *reader) responseBody(e *entry, content, bodySize rawValue) (err error) {
+	m, b := &e.response, newStoredBody(content, bodySize)
 	if !b.wire.isNull() && len(coding.Names(m.header)) > 0 {
 		return r.wireBody(m, b)
 	}
@@ -182,7 +180,7 @@ func (r *reader) responseBody(e *entry, content rawValue, wireSize float64) (err
 	if len(m.body) == 0 && e.status/100 == 3 && m.header.Get("Location") != "" {
 		return nil // browsers drop the body of a redirect, as an http.Client does
 	}
-	return checkWhole(b, *m, wireSize)
+	return checkWhole(b, *m)
 }
 
 // wireBody sets a body that the recorded caller read still compressed. If someone
@@ -223,41 +221,4 @@ func (r *reader) decompressed(b storedBody, m message) ([]byte, error) {
 		return nil, fault(fmt.Sprintf("it is still compressed, and cannot be decoded: %v", err))
 	}
 	return m.body, nil
-}
-
-// checkWhole finds a response body that the export left out or cut short.
-func checkWhole(b storedBody, m message, wireSize float64) error {
-	stated, sent := statedLength(b, m.header), contentLength(m.header)
-	if len(m.body) == 0 {
-		const maxEmptyWire = 32 // an empty body takes a few bytes once compressed
-		absent := b.text.isNull() && b.file == ""
-		if stated > 0 || sent > maxEmptyWire || absent && sent != 0 && (sent > 0 || b.size < 0 || wireSize > 0) {
-			return errLeftOut
-		}
-		return nil
-	}
-	// A short text alone proves nothing: tools drop a byte order mark, and people
-	// edit secrets out. Firefox cuts at 1 MiB.
-	short := stated > len(m.body)+len("\uFEFF") && !json.Valid(m.body)
-	if short && (len(m.body) > 1e6 || b.size == float64(sent) || strings.Contains(b.mimeType+m.header.Get("Content-Type"), "json")) {
-		return errCut
-	}
-	return nil
-}
-
-// statedLength is how long an export says that the decoded body is, or at most 0.
-func statedLength(b storedBody, header http.Header) int {
-	if b.size > 0 || len(coding.Names(header)) > 0 {
-		return int(min(b.size, math.MaxInt32))
-	}
-	return contentLength(header)
-}
-
-// contentLength is -1 if header states none.
-func contentLength(header http.Header) int {
-	n, err := strconv.Atoi(strings.TrimSpace(header.Get("Content-Length")))
-	if err != nil {
-		return -1
-	}
-	return n
 }

@@ -45,7 +45,7 @@ func expect(t *testing.T, input string, got result, want string) {
 
 func TestExportedResponses(t *testing.T) {
 	const text, zipped, bodiless = "Content-Type: text/plain; charset=", "Content-Encoding: gzip", "!exported without its whole response body"
-	archive := gzipped("hi")
+	archive, long := gzipped("hi"), strings.Repeat("a", 50)+"\uFFFD"
 	binary := func(size int, body string) string {
 		return fmt.Sprintf(`{"size":%d,"encoding":"base64","text":%q}`, size, inBase64(body))
 	}
@@ -64,6 +64,27 @@ func TestExportedResponses(t *testing.T) {
 		ok200(`{"text":"\udce9"}`):                                  "!not valid Unicode",
 		ok200("{\"text\":\"caf\xe9\"}"):                             "!not valid Unicode",
 		ok200(`{"size":4,"text":"\ufffdPNG"}`):                      "!U+FFFD",
+
+		ok200(`{"size":8,"text":"{\"data\":"}`, "Content-Length: 812"):        "!shorter",
+		ok200(`{"size":-1,"text":"<html>"}`, "Content-Length: 812"):           "!shorter",
+		ok200(`{"size":5000,"text":"a,b\n1,"}`):                               "!shorter",
+		ok200(`{"size":5000,"text":"123"}`):                                   "!shorter",
+		ok200(`{"size":4,"text":"<p>"}`):                                      "!shorter",
+		ok200(`{"size":5000,"text":"<html>"}`, "Content-Length: 900", zipped): "!shorter",
+		ok200(`{"size":900,"text":"<html>"}`, "Content-Length: 900", zipped):  "!shorter",
+		ok200(binary(5000, "\x89PNG\r\n")):                                    "!shorter",
+		ok200(binary(9, "\x89PNG\r\n")):                                       "!shorter",
+		ok200(`{"mimeType":"application/json","text":"[1,"},"bodySize":812`):  "!shorter",
+		ok200(`{"size":0,"text":""},"bodySize":812`):                          bodiless,
+		ok200(`{"size":-1,"text":""}`):                                        bodiless,
+		ok200(`{"size":0,"text":""},"bodySize":812`, "Content-Length: 0"):     "",
+		ok200(`{"size":3,"text":"<p>"},"bodySize":812`):                       "<p>",
+		ok200(`{"size":6,"text":"<p>"}`, "Content-Length: 6"):                 "<p>",
+		ok200(`{"size":23,"text":"<p>"}`, "Content-Length: 23", zipped):       "<p>",
+		ok200(`{"size":23,"text":"<p>"},"bodySize":23`, zipped):               "<p>",
+		ok200(`{"size":30,"text":"`+long+`"}`, "Content-Length: 30", zipped):  long,
+		ok200(`{"size":30,"text":"`+long+`"}`, zipped):                        long,
+		ok200(`{"size":51,"text":"`+long+`"}`, "Content-Length: 30", zipped):  "!U+FFFD",
 
 		ok200(`{"text":"café"}`, text+"iso-8859-1"):                                                "caf\xe9",
 		ok200(`{"text":"\u0085"}`, text+"ISO-8859-1"):                                              "\x85",

@@ -142,10 +142,10 @@ func (r *reader) entry(text []byte) (e entry, answered bool, err error) {
 	if e.response.header, err = r.header(resp.Headers); err != nil {
 		return e, false, err
 	}
-	if e.requestFault, err = asFault(r.requestBody(&e, req.PostData, req.BodySize.number())); err != nil {
+	if e.requestFault, err = asFault(r.requestBody(&e, newStoredBody(req.PostData, req.BodySize))); err != nil {
 		return e, false, fmt.Errorf("its request body: %w", err)
 	}
-	if e.responseFault, err = asFault(r.responseBody(&e, resp.Content, resp.BodySize.number())); err != nil {
+	if e.responseFault, err = asFault(r.responseBody(&e, resp.Content, resp.BodySize)); err != nil {
 		return e, false, fmt.Errorf("its response body: %w", err)
 	}
 	return e, true, nil
