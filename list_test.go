@@ -211,6 +211,27 @@ func TestPostList(t *testing.T) {
 			nil, `{"total_count":3,"cursor":"a","results":[1]} {"cursor":"b","results":[]} {"results":[2]} {"results":[3]}`,
 			`{"offset":0} {"cursor":"a"} {"cursor":"b"} {"offset":2}`, []int{1, 2, 3}, nil,
 		},
+		"the total falls to 0": {
+			nil, `{"total_count":250,"results":[1,2]} {"total_count":0,"results":null}`, `{"offset":0} {"offset":2}`, []int{1, 2}, unifapi.ErrBrokenPaging,
+		},
+		"the total falls to the rows so far": {
+			nil, `{"total_count":3,"results":[1]} {"total_count":2,"results":[2]} {"total_count":1,"results":[3]}`,
+			`{"offset":0} {"offset":1} {"offset":2}`, []int{1, 2, 3}, nil,
+		},
+		"an empty page with a fresh token and a total of 0": {
+			nil, `{"total_count":0,"results":[],"cursor":"a"} {"results":[1]}`, `{"offset":0} {"cursor":"a"}`, []int{1}, nil,
+		},
+		"from the caller's token, the offset is short of the total": {
+			map[string]any{"cursor": "a"}, `{"total_count":500,"offset":100,"results":[1,2]}`, `{"cursor":"a"}`, []int{1, 2}, unifapi.ErrBrokenPaging,
+		},
+		"from the caller's token, the offset comes once": {
+			map[string]any{"cursor": "a"}, `{"total_count":500,"offset":100,"results":[1],"cursor":"b"} {"results":[]}`,
+			`{"cursor":"a"} {"cursor":"b"}`, []int{1}, unifapi.ErrBrokenPaging,
+		},
+		"from the caller's token to the total": {
+			map[string]any{"cursor": "a"}, `{"total_count":102,"offset":100,"results":[1],"cursor":"b"} {"results":[2]}`,
+			`{"cursor":"a"} {"cursor":"b"}`, []int{1, 2}, nil,
+		},
 		"nothing found": {nil, `{"total_count":0}`, `{"offset":0}`, nil, nil},
 	} {
 		var replies []reply

@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,6 +41,7 @@ func PostPages[T any](ctx context.Context, c *http.Client, path string, body any
 			unpaged: operation.Lookup(http.MethodPost, path).Unpaged,
 			fields:  fields,
 			start:   start,
+			reached: unknownOffset,
 		}
 		followPages(from, func(at string) (fetchedPage[T], error) { return l.fetch(ctx, c, at) }, yield)
 	}
@@ -53,7 +53,12 @@ type postListing[T any] struct {
 	unpaged bool
 	fields  bodyFields
 	start   position
-	total   *int // the last one stated
+	// total is the highest one stated. A total that falls does not show that the
+	// rows promised earlier have all come.
+	total *int
+	// reached is the offset after the last page. If the listing began at the
+	// caller's token, it is unknownOffset until the server states an offset.
+	reached int
 }
 
 // postData is the data of a POST operation's page.
@@ -86,7 +91,7 @@ func (l *postListing[T]) fetch(ctx context.Context, c *http.Client, at string) (
 	}
 
 	data := a.Data
-	l.total = cmp.Or(data.Total, l.total)
+	l.count(here, data)
 	f = fetchedPage[T]{
 		Receipt: a.Receipt, items: data.Results, cursor: here.token, pageStep: l.step(here, data, a.Pagination.More()),
 		digest: func() jsonDigest { return resultsDigest(a.body) },
@@ -103,6 +108,21 @@ func (l *postListing[T]) fetch(ctx context.Context, c *http.Client, at string) (
 	return f, nil
 }
 
+// count updates total and reached with the page at here.
+func (l *postListing[T]) count(here position, data *postData[T]) {
+	if data.Total != nil && (l.total == nil || *data.Total > *l.total) {
+		l.total = data.Total
+	}
+	if here.offset != unknownOffset {
+		l.reached = here.offset
+	} else if data.Offset != nil {
+		l.reached = max(l.reached, *data.Offset)
+	}
+	if l.reached != unknownOffset {
+		l.reached += len(data.Results)
+	}
+}
+
 // step decides what follows the page at here. hasMore is the envelope's own
 // promise of another page.
 func (l *postListing[T]) step(here position, data *postData[T], hasMore bool) pageStep {
@@ -113,14 +133,14 @@ func (l *postListing[T]) step(here position, data *postData[T], hasMore bool) pa
 	}
 	hasToken := next.token != ""
 
-	// A total says nothing if the offset is unknown, or if the rows have passed it.
-	hasTotal := l.total != nil && next.offset != unknownOffset
-	totalReached := hasTotal && next.offset == *l.total
-	belowTotal := hasTotal && next.offset < *l.total
-	promised := hasMore || belowTotal
+	// An offset that the server states beside a token may only echo the request. It
+	// is reason enough to expect more rows, but not to end the listing or to page by.
+	totalReached := l.total != nil && next.offset != unknownOffset && next.offset == *l.total
+	belowTotal := l.total != nil && l.reached != unknownOffset && l.reached < *l.total
+	promised := hasMore || belowTotal || empty && hasToken
 
 	switch {
-	case totalReached && !hasMore:
+	case totalReached && !promised:
 		return pageStep{last: true}
 	case l.unpaged && (promised || hasToken):
 		return pageStep{broken: brokenPaging("the server has more, but the operation is not known to page")}
