@@ -29,6 +29,9 @@ func TestErrors(t *testing.T) {
 		{reply{status: 502, body: "\n<html>Oops</html>"}, "unifapi: 502: Bad Gateway"},
 		{reply{status: 503, body: "no healthy upstream\n"}, "unifapi: 503: no healthy upstream"},
 		{reply{status: 500, body: `{"error":"boom"}`}, `unifapi: 500: {"error":"boom"}`},
+		{reply{status: 401, body: `{"error":{"message":"No key \u0073ecret\u002Dkey-\u0030123456789."}}`}, "unifapi: 401: No key REDACTED."},
+		{reply{status: 401, body: "No key %73ecret-%6Bey-0123456789"}, "unifapi: 401: No key REDACTED"},
+		{reply{status: 401, body: "%41 " + testKey}, "unifapi: 401: %41 REDACTED"},
 		{reply{status: 304}, "unifapi: 304: Not Modified"},
 		{reply{status: 401, body: `{"error":{"message":"No key ` + testKey + `."}}`}, "unifapi: 401: No key REDACTED."},
 	} {

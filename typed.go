@@ -32,6 +32,8 @@ func Get[T any](ctx context.Context, c *http.Client, path string, query url.Valu
 // A body that encoding/json would turn into something else is refused unsent.
 // That is a string, or anything that is or holds an [io.Reader], a []byte,
 // [url.Values], invalid UTF-8 or a struct with only unexported fields.
+//
+// A 301, 302 or 303 is an [*Error], as following it would drop the body.
 func Post[T any](ctx context.Context, c *http.Client, path string, body any, opts ...CallOption) (*Response[T], error) {
 	encoded, err := jsonbody.Encode(body)
 	if err != nil {
@@ -68,7 +70,7 @@ func fetchAnswer[T any](ctx context.Context, c *http.Client, r typedRequest) (ty
 	if err != nil {
 		return typedAnswer[T]{}, notSent(err)
 	}
-	resp, err := c.Do(req)
+	resp, err := doTyped(c, req)
 	if err != nil {
 		return typedAnswer[T]{}, err
 	}

@@ -178,3 +178,13 @@ func TestAFailedRecordingLeavesTheEarlierFile(t *testing.T) {
 		}
 	})
 }
+
+func TestAKeyWithEscapedLettersIsNotRecorded(t *testing.T) {
+	path, _ := record(t, upstream(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Link", "/?key=%73"+secret[1:])
+		fmt.Fprintf(w, `{"key":"\u0073%s"}`, secret[1:])
+	}), []string{"GET " + origin})
+	if file := read(t, path); strings.Contains(file, secret[1:]) {
+		t.Errorf("the key is in %s", file)
+	}
+}

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,14 +34,17 @@ func newScrubber(keys []string, hooks []func(field, text string) string) scrubbe
 	return scrubber{apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
 }
 
-func (s scrubber) text(field, text string) string {
-	if s.keys != nil {
-		text = s.keys.ReplaceAllLiteralString(text, keyMark)
-	}
+func (s scrubber) hideKeys(text []byte) []byte { return apikey.Replace(text, s.keys, keyMark) }
+
+func (s scrubber) runHooks(field, text string) string {
 	for _, hook := range s.hooks {
 		text = hook(field, text)
 	}
 	return text
+}
+
+func (s scrubber) text(field, text string) string {
+	return s.runHooks(field, string(s.hideKeys([]byte(text))))
 }
 
 // body is like text, but copies a body only where it must, as one can be huge.
@@ -49,26 +53,10 @@ func (s scrubber) body(body []byte) []byte {
 	if len(s.hooks) == 0 {
 		return body
 	}
-	if text := (scrubber{hooks: s.hooks}).text("body", string(body)); text != string(body) {
+	if text := s.runHooks("body", string(body)); text != string(body) {
 		return []byte(text)
 	}
 	return body
-}
-
-// hideKeys allocates once, where regexp's own replacing grows a buffer in steps.
-func (s scrubber) hideKeys(body []byte) []byte {
-	if s.keys == nil || !s.keys.Match(body) {
-		return body
-	}
-	hidden := make([]byte, 0, len(body)+len(body)/64)
-	for {
-		at := s.keys.FindIndex(body)
-		if at == nil {
-			return append(hidden, body...)
-		}
-		hidden = append(append(hidden, body[:at[0]]...), keyMark...)
-		body = body[at[1]:]
-	}
 }
 
 func (s scrubber) exchange(e exchange) exchange {
@@ -103,7 +91,7 @@ func (s scrubber) check(e exchange) error {
 		if m.opaque {
 			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets", coding.Names(m.header))
 		}
-		if s.keys != nil && s.keys.Match(m.body) && json.Valid(m.body) && !json.Valid(s.hideKeys(m.body)) {
+		if hidden := s.hideKeys(m.body); !bytes.Equal(hidden, m.body) && json.Valid(m.body) && !json.Valid(hidden) {
 			return errors.New("the key is so short or plain that scrubbing it would corrupt the body")
 		}
 	}

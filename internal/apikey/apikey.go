@@ -3,6 +3,7 @@ package apikey
 
 import (
 	"cmp"
+	"encoding/hex"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -47,8 +48,9 @@ func In(header http.Header) []string {
 	return keys
 }
 
-// Pattern matches each of keys as it is, or as a URL, JSON or HTML escapes it.
-// It leaves out keys shorter than MinLength, and is nil if none remains.
+// Pattern matches each of keys, with its punctuation as it is or as a URL, JSON
+// or HTML escapes it. It leaves out keys shorter than MinLength, and is nil if
+// none remains.
 func Pattern(keys []string) *regexp.Regexp {
 	// The longest go first, as one key may begin with another.
 	keys = slices.SortedFunc(slices.Values(keys), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
@@ -67,10 +69,53 @@ func Pattern(keys []string) *regexp.Regexp {
 // Hide returns text with each key that header carries replaced by Redacted. If
 // there is none in it, that is text itself.
 func Hide(text []byte, header http.Header) []byte {
-	if pattern := Pattern(In(header)); pattern != nil && pattern.Match(text) {
-		return pattern.ReplaceAllLiteral(text, []byte(Redacted))
+	return Replace(text, Pattern(In(header)), Redacted)
+}
+
+// Replace returns text with mark in place of each key. keys comes from [Pattern].
+// If there is no key in text, the result is text itself.
+func Replace(text []byte, keys *regexp.Regexp, mark string) []byte {
+	if keys == nil {
+		return text
+	}
+	text = replaceMatches(text, keys, mark)
+	// Pattern does not match escaped letters, as a pattern with no literal start is
+	// far slower to search for. So undo those escapes, and look again.
+	plain := text
+	for _, escape := range escapedAlphanumerics {
+		if escape.Match(plain) {
+			plain = escape.ReplaceAllFunc(plain, func(match []byte) []byte {
+				char, _ := hex.AppendDecode(nil, match[len(match)-2:])
+				return char
+			})
+		}
+	}
+	if len(plain) < len(text) && keys.Match(plain) {
+		return replaceMatches(plain, keys, mark)
 	}
 	return text
+}
+
+const alphanumericInHex = `(?i:3[0-9]|[46][1-9a-f]|[57][0-9a])`
+
+// escapedAlphanumerics match an ASCII letter or digit as JSON or a URL can escape it.
+var escapedAlphanumerics = []*regexp.Regexp{
+	regexp.MustCompile(`\\+u00` + alphanumericInHex),
+	regexp.MustCompile(`%(?:25)*` + alphanumericInHex),
+}
+
+// replaceMatches allocates once, where regexp's own replacing grows a buffer in steps.
+func replaceMatches(text []byte, pattern *regexp.Regexp, mark string) []byte {
+	at := pattern.FindIndex(text)
+	if at == nil {
+		return text
+	}
+	replaced := make([]byte, 0, len(text)+len(text)/64)
+	for ; at != nil; at = pattern.FindIndex(text) {
+		replaced = append(append(replaced, text[:at[0]]...), mark...)
+		text = text[at[1]:]
+	}
+	return append(replaced, text...)
 }
 
 func spellings(key string) string {
