@@ -68,7 +68,7 @@ func followPages[T any](from string, fetch func(at string) (fetchedPage[T], erro
 	guard := pagingGuard{pages: map[jsonDigest]bool{}, cursors: map[jsonDigest]bool{}}
 	for at, count := from, 1; ; count++ {
 		f, err := fetch(at)
-		onlyPage := f.last && count == 1
+		onlyPage := f.last && count == 1 // it cannot be a repeat, so it needs no digest
 		if err == nil && !onlyPage && len(f.items) > 0 {
 			err = guard.checkRows(f.digest())
 		}
@@ -113,6 +113,7 @@ type pagingGuard struct {
 	doubtful       int                 // pages in a row that showed no progress
 }
 
+// checkRows fails on rows that an earlier page had too.
 func (g *pagingGuard) checkRows(rows jsonDigest) error {
 	if g.pages[rows] {
 		return brokenPaging("the server sent the same page again")
@@ -121,6 +122,7 @@ func (g *pagingGuard) checkRows(rows jsonDigest) error {
 	return nil
 }
 
+// checkCursor notes the cursor that was used, and fails if next was used before.
 func (g *pagingGuard) checkCursor(used, next string) error {
 	g.cursors[sha256.Sum256([]byte(used))] = true
 	if next != "" && g.cursors[sha256.Sum256([]byte(next))] {
@@ -130,7 +132,9 @@ func (g *pagingGuard) checkCursor(used, next string) error {
 }
 
 func (g *pagingGuard) checkLimits(pages int, doubtful bool) error {
-	if g.doubtful++; !doubtful {
+	if doubtful {
+		g.doubtful++
+	} else {
 		g.doubtful = 0
 	}
 	switch {

@@ -7,11 +7,11 @@ import (
 )
 
 // target joins an escaped path and a query into a URL with no host. It refuses
-// a path that unescaped input would have bent towards another resource.
+// a path in which an unescaped value could lead to another resource.
 func target(path string, query url.Values) (string, error) {
 	refuse := func(what string) (string, error) {
-		return "", notSent(fmt.Errorf("the path has %s: escape each value in it with url.PathEscape, "+
-			"and pass parameters in the query argument", what))
+		return "", fmt.Errorf("the path has %s: escape each value in it with url.PathEscape, "+
+			"and pass parameters in the query argument", what)
 	}
 	if strings.HasPrefix(path, "https://") || strings.HasPrefix(path, "http://") {
 		return refuse("a scheme and host, which come from the client")

@@ -36,8 +36,8 @@ type position struct {
 	pinnedOffset string
 }
 
-// advance returns the position after a page with so many rows. Of several
-// tokens, it keeps to the kind that is in use.
+// advance returns the position after a page with that number of rows. If the page
+// has several tokens, the kind that is already in use wins.
 func (p position) advance(rows int, tokens pageTokens) position {
 	next := position{offset: unknownOffset}
 	if p.offset != unknownOffset {
@@ -49,7 +49,8 @@ func (p position) advance(rows int, tokens pageTokens) position {
 		}
 	}
 	if next.tokenName == searchAfter {
-		if next.pinnedOffset = p.pinnedOffset; p.token == "" {
+		next.pinnedOffset = p.pinnedOffset
+		if p.token == "" { // the first token: pin the offset that it came from
 			next.pinnedOffset = strconv.Itoa(p.offset)
 		}
 	}
@@ -80,7 +81,7 @@ func parsePosition(s string) (p position, err error) {
 	if p.token != "" {
 		valid = p.offset >= unknownOffset && slices.Contains(tokenNames, p.tokenName)
 	}
-	if !valid || p.String() != s { // a part that did not parse is not printed as it was
+	if !valid || p.String() != s { // printing it back reveals any part that did not parse
 		return p, errors.New("cannot resume: from is not the Next of a page from PostPages")
 	}
 	return p, nil

@@ -96,6 +96,7 @@ func (l *postListing[T]) fetch(ctx context.Context, c *http.Client, at string) (
 		Receipt: a.Receipt, items: data.Results, cursor: here.token, pageStep: l.step(here, data, a.Pagination.More()),
 		digest: func() jsonDigest { return resultsDigest(a.body) },
 	}
+	// An answer may lack "results" only where a total shows that no rows are left.
 	noneExpected := f.last && l.total != nil
 	switch {
 	case data.Results == nil && f.broken != nil && !f.Billing.TruncatedDueToBalance:

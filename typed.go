@@ -95,11 +95,11 @@ type typedRequest struct {
 	query        url.Values
 	body         []byte // JSON, or nil for none
 	opts         []CallOption
-	isPage       bool
+	isPage       bool // each page gets an Idempotency-Key of its own
 }
 
 func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
-	url, err := target(r.path, r.query)
+	address, err := target(r.path, r.query)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
 	if r.body != nil {
 		body = bytes.NewReader(r.body)
 	}
-	req, err := http.NewRequestWithContext(ctx, r.method, url, body)
+	req, err := http.NewRequestWithContext(ctx, r.method, address, body)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
 		}
 	}
 	if r.isPage {
-		deriveIdempotencyKey(req.Header, url, r.body)
+		deriveIdempotencyKey(req.Header, address, r.body)
 	}
 	return req, nil
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/unifapi/unifapi/internal/coding"
 )
 
-// A fault is why a file lacks a body as it travelled. It spoils one entry, while
-// any other error refuses the file.
+// A fault says why an entry's body is missing or damaged. It fails only that entry,
+// while any other error refuses the whole file.
 type fault string
 
 func (f fault) Error() string { return string(f) }
@@ -206,8 +206,8 @@ func (r *reader) wireBody(m *message, b storedBody) (err error) {
 }
 
 // decompressed undoes the Content-Encoding of a body that a proxy stored as it
-// travelled. One that has the decoded size, and not the wire's, stays as it is:
-// it may be an archive in its own right.
+// travelled. A body whose length equals the entry's size but not its Content-Length
+// is already decoded, and stays as it is even if it is itself an archive.
 func (r *reader) decompressed(b storedBody, m message) ([]byte, error) {
 	names := coding.Names(m.header)
 	if len(names) == 0 || len(m.body) == 0 || !b.isBinary() || b.size == float64(len(m.body)) && contentLength(m.header) != len(m.body) {

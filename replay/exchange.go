@@ -75,8 +75,9 @@ func readRequest(req *http.Request, size *tally) (e exchange, travelled []byte, 
 // and servers allow.
 const maxURL = 4 << 20
 
-// identity spells e's request. Beyond what identify does, it ignores the method's
-// letter case, and reads a stray % as text, because browsers leave it unescaped.
+// identity returns the form of e's request that matching compares.
+// It ignores the method's letter case, and reads a stray % as text, because
+// browsers leave it unescaped.
 func (e exchange) identity() (identity, error) {
 	if len(e.url) > maxURL {
 		return identity{}, fmt.Errorf("its URL is over the limit of %d MiB", maxURL>>20)

@@ -1,8 +1,6 @@
 package replay
 
-import (
-	"encoding/json"
-)
+import "encoding/json"
 
 // These are the parts of HAR 1.2 that a Recorder writes. Each body is left empty
 // in them, for writeEntry to fill in.

@@ -12,8 +12,8 @@ func (id identity) hidesKey() bool {
 	return slices.ContainsFunc(id[:], func(part string) bool { return strings.Contains(part, keyMark) })
 }
 
-// covers reports whether other is id with something like a key in place of each
-// one that was hidden: one of keys, nothing, or a word as long as a real key.
+// covers reports whether other equals id, where each keyMark in id stands for one
+// of keys, for nothing, or for any word that is long enough to be a key.
 func (id identity) covers(other identity, keys []string) bool {
 	for i, part := range id {
 		if !fillsGaps(other[i], part, keys) {

@@ -35,8 +35,8 @@ type Player struct {
 	anyOrder map[identity]*track
 	// unmatchable holds, by their identity with no body, the entries that were
 	// exported without their request body.
-	unmatchable map[identity]*entry
-	lastKeys    atomic.Pointer[keyScrubber]
+	unmatchable  map[identity]*entry
+	lastScrubber atomic.Pointer[scrubber]
 }
 
 // track is the responses to one request. httpmock's own routes cannot stand in
@@ -74,7 +74,9 @@ func (p *Player) load() error {
 		if err = cmp.Or(err, spelled.add(len(id[pathPart])+len(id[queryPart])+len(id[bodyPart]))); err != nil {
 			return fmt.Errorf("entry %d: %w", e.number, err)
 		}
-		e.request, origins[id[originPart]], p.origin = message{}, true, id[originPart]
+		e.request = message{} // id holds all that matching needs
+		p.origin = id[originPart]
+		origins[p.origin] = true
 		if e.requestFault != nil {
 			id[bodyPart] = ""
 			p.unmatchable[id] = e
@@ -210,19 +212,14 @@ func (p *Player) identify(e exchange) (identity, error) {
 	return id, err
 }
 
-// scrubber hides keys. It remembers the last ones, which seldom change.
+// scrubber returns a scrubber for keys. It reuses the last one, as keys seldom change.
 func (p *Player) scrubber(keys []string) scrubber {
-	last := p.lastKeys.Load()
-	if last == nil || !slices.Equal(last.keys, keys) {
-		last = &keyScrubber{keys, newScrubber(keys, p.hooks)}
-		p.lastKeys.Store(last)
+	last := p.lastScrubber.Load()
+	if last == nil || !slices.Equal(last.given, keys) {
+		last = new(newScrubber(keys, p.hooks))
+		p.lastScrubber.Store(last)
 	}
-	return last.scrubber
-}
-
-type keyScrubber struct {
-	keys     []string
-	scrubber scrubber
+	return *last
 }
 
 func (p *Player) failure(format string, args ...any) miss {

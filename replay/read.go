@@ -128,7 +128,7 @@ func (r *reader) entry(text []byte) (e entry, answered bool, err error) {
 	if e.status = int(status); status > 999 || status != float64(e.status) {
 		return e, false, fmt.Errorf("%v is not a status", status)
 	}
-	brokeOff := max(len(resp.Error), len(resp.FailureText)) > len("false") // longer than any way to say none
+	brokeOff := max(len(resp.Error), len(resp.FailureText)) > len("false") // null, false and "" mean that it did not
 	if brokeOff && e.method != http.MethodHead && e.status != http.StatusNoContent && e.status/100 != 3 {
 		return e, false, nil
 	}
@@ -190,7 +190,7 @@ func pairs(list rawValue) iter.Seq2[string, rawValue] {
 		}
 		if list.startsWith('[') {
 			for pair := range split(list) {
-				if !yieldEach(rawValue(pair).member("name").String(), rawValue(pair).member("value")) {
+				if !yieldEach(pair.member("name").String(), pair.member("value")) {
 					return
 				}
 			}

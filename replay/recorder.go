@@ -177,7 +177,8 @@ func (r *recording) end(e exchange, retry bool, err error) {
 	if err != nil {
 		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s failed: %w", request, err))
 	}
-	if r.pending--; e.status != 0 {
+	r.pending--
+	if e.status != 0 {
 		r.exchanges = append(r.exchanges, e)
 	}
 }
@@ -197,12 +198,8 @@ func (r *recording) fail(err error) {
 // write scrubs only now, when every key is known. It sorts by request, so that
 // the order of goroutines leaves no mark on the file; repeats keep their order.
 func (r *recording) write(path string, limit io.Writer) error {
-	type sortable struct {
-		id identity
-		exchange
-	}
 	s := newScrubber(r.keys, r.hooks)
-	all := make([]sortable, len(r.exchanges))
+	all := make([]identified, len(r.exchanges))
 	for i, e := range r.exchanges {
 		unsafe := s.check(e)
 		e = s.exchange(e)
@@ -210,12 +207,8 @@ func (r *recording) write(path string, limit io.Writer) error {
 		if err = cmp.Or(unsafe, err); err != nil {
 			return fmt.Errorf("%s %s: %w", e.method, e.url, err)
 		}
-		all[i] = sortable{id, e}
+		all[i] = identified{e, id}
 	}
-	slices.SortStableFunc(all, func(a, b sortable) int { return slices.Compare(a.id[:], b.id[:]) })
-	sorted := make([]exchange, len(all))
-	for i, e := range all {
-		sorted[i] = e.exchange
-	}
-	return writeFile(path, sorted, limit)
+	slices.SortStableFunc(all, func(a, b identified) int { return slices.Compare(a.id[:], b.id[:]) })
+	return writeFile(path, all, limit)
 }

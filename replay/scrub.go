@@ -25,13 +25,14 @@ var secretHeaders = append([]string{"Proxy-Authorization", "Cookie", "Set-Cookie
 // scrubber makes the one form of an exchange that is both stored and looked
 // up, so that hiding a secret cannot break matching.
 type scrubber struct {
-	keys  *regexp.Regexp // nil for none
+	given []string       // the keys that it was made for
+	keys  *regexp.Regexp // matches those and the one in the environment; nil for none
 	hooks []func(field, text string) string
 }
 
 // newScrubber hides keys, and the one in the environment.
 func newScrubber(keys []string, hooks []func(field, text string) string) scrubber {
-	return scrubber{apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
+	return scrubber{keys, apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
 }
 
 func (s scrubber) hideKeys(text []byte) []byte { return apikey.Replace(text, s.keys, keyMark) }
@@ -67,7 +68,8 @@ func (s scrubber) exchange(e exchange) exchange {
 // escapedPart is a path segment, or a name or value of a query, with an escape in it.
 var escapedPart = regexp.MustCompile(`[^/?&=]*[%+][^/?&=]*`)
 
-// url also shows hooks the escaped parts as text, which is how they know a secret.
+// url scrubs raw, and then each escaped part of it in its unescaped form, since a
+// hook looks for a secret as plain text.
 func (s scrubber) url(raw string) string {
 	raw = s.text("url", raw)
 	if len(s.hooks) == 0 {

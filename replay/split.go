@@ -9,10 +9,11 @@ import (
 )
 
 // split yields the elements of a JSON array, or the names and values of an object
-// in turn, each with whether it ends before text does. It checks nothing else.
+// in turn. The second value is false for a part that the end of text cuts off. It
+// does not validate the JSON.
 // Unlike a json.Decoder, it copies nothing, which matters for a body of 200 MiB.
-func split(text []byte) iter.Seq2[[]byte, bool] {
-	return func(yield func([]byte, bool) bool) {
+func split(text rawValue) iter.Seq2[rawValue, bool] {
+	return func(yield func(rawValue, bool) bool) {
 		start, depth, inString := 1, 0, false
 		for i := start; i < len(text); i++ {
 			switch c := text[i]; {
@@ -45,9 +46,9 @@ func split(text []byte) iter.Seq2[[]byte, bool] {
 
 // members yields the names and values of a JSON object, and nothing for any
 // other value.
-func members(object []byte) iter.Seq2[string, rawValue] {
+func members(object rawValue) iter.Seq2[string, rawValue] {
 	return func(yield func(string, rawValue) bool) {
-		if !rawValue(object).startsWith('{') {
+		if !object.startsWith('{') {
 			return
 		}
 		var name rawValue

@@ -36,8 +36,15 @@ const (
 	fileEnd     = "\n    ]\n  }\n}\n"
 )
 
-// writeFile replaces the file atomically, unless limit fails on its bytes.
-func writeFile(path string, exchanges []exchange, limit io.Writer) error {
+// identified is an exchange with the identity of its request.
+type identified struct {
+	exchange
+	id identity
+}
+
+// writeFile replaces the file atomically. It writes the same bytes to limit, whose
+// error leaves the earlier file in place.
+func writeFile(path string, exchanges []identified, limit io.Writer) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
@@ -51,7 +58,7 @@ func writeFile(path string, exchanges []exchange, limit io.Writer) error {
 	separator := "\n"
 	for _, e := range exchanges {
 		_, _ = w.WriteString(separator + entryIndent)
-		writeEntry(w, e)
+		writeEntry(w, e.exchange)
 		separator = ",\n"
 	}
 	_, _ = w.WriteString(fileEnd)
