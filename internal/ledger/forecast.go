@@ -49,6 +49,8 @@ func (l Ledger) View(now time.Time, c Claim) View {
 		v.Reset, v.nextRound = until(l.expectedEnd(l.Latency)), until(l.expectedEnd(0))
 		if l.Policy.ResetSlides && v.Left > 0 {
 			v.nextRound = v.window // the calls that are left push it back
+		} else if v.Closed {
+			v.nextRound = min(v.nextRound, v.Recheck) // the claimant's MaxHold may end it sooner
 		}
 	default:
 		v.Left, v.maxLeft = max(v.Limit-r.Sent, 0), v.Limit // not yet learned, so hope for the best

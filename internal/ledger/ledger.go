@@ -126,7 +126,7 @@ const (
 type Ticket struct {
 	stamp time.Time
 	// Untracked marks a call that the ledger may not have in flight. Its answer is
-	// read, but frees nothing.
+	// read and spends a slot, but frees nothing.
 	Untracked bool
 }
 

@@ -72,16 +72,19 @@ func (l *Ledger) Settle(now time.Time, t Ticket, a Answer) {
 	if !sent.After(r.Began) || r.InFlight == 0 && !t.Untracked {
 		return // an earlier round's count says nothing about this one
 	}
-	if !t.Untracked {
+	switch {
+	case !t.Untracked:
 		r.InFlight--
+	case a.Outcome == Unsent:
+		return
+	default:
+		l.chargeUntracked(sent)
 	}
 	switch {
 	case a.HasQuota():
 		l.count(reading{a.Quota.Remaining, sent, now}, a, limitChanged)
 	case a.Outcome == Unsent:
-		if !t.Untracked {
-			l.refund()
-		}
+		l.refund()
 	case a.Outcome == Dropped:
 		r.Unconfirmed++
 		r.CountedBy = later(r.CountedBy, sent.Add(transit))
@@ -91,6 +94,18 @@ func (l *Ledger) Settle(now time.Time, t Ticket, a Answer) {
 		if a.Outcome == Unmetered && l.Policy.Limit == 0 {
 			r.Phase = unpaced
 		}
+	}
+}
+
+// chargeUntracked enters in the round a call that may never have taken a slot from it.
+func (l *Ledger) chargeUntracked(sent time.Time) {
+	r := &l.Round
+	if r.Sent == 0 {
+		r.Sent, r.FirstSent = 1, sent
+	}
+	r.LastSent = later(r.LastSent, sent)
+	if r.Phase == counting {
+		r.MinLeft--
 	}
 }
 
@@ -116,9 +131,6 @@ func (l *Ledger) learn(sent time.Time, a Answer) {
 // count folds a reading into the round.
 func (l *Ledger) count(got reading, a Answer, limitChanged bool) {
 	r := &l.Round
-	if r.Sent == 0 { // the call was untracked
-		r.Sent, r.FirstSent, r.LastSent = 1, got.Sent, got.Sent
-	}
 	if r.Phase != counting {
 		r.Phase, r.MinLeft, r.MaxLeft = counting, 0, got.Remaining
 		r.Opened, r.Idle = got.Arrived, got.Arrived.Sub(r.FirstSent)
