@@ -13,7 +13,12 @@ func TestLateCalls(t *testing.T) {
 		call{result: spent},
 		call{within: 61 * sec, want: "late 0s, retry 1m0.05s"},
 		call{within: 61100 * ms, want: "sent 1m0.05s"})
-	play(t, "or as long as its own operation takes", new(Local),
+	spaced := lane(sec, 0)
+	play(t, "even one that is yet to begin", new(Local),
+		call{lane: spaced, result: left(1, 2)},
+		call{lane: spaced, result: left(0, 2), want: "sent 1s"},
+		call{lane: spaced, within: 60500 * ms, want: "late 0s, retry 1m0s"})
+	play(t, "a call needs as long as its own operation takes", new(Local),
 		call{operation: "slow", takes: 4 * sec, result: spent},
 		call{at: 10 * sec, operation: "slow", within: 57 * sec, want: "late 10s, retry 1m4.05s"},
 		call{at: 10 * sec, operation: "quick", within: 57 * sec, want: "sent 1m4.05s"})
@@ -33,10 +38,22 @@ func TestLateCalls(t *testing.T) {
 	play(t, "so do the intervals ahead", Unlimited{},
 		call{lane: slow},
 		call{lane: slow, want: "sent 10s"},
-		call{lane: slow, within: 15 * sec, want: "late 0s, retry 20s"})
+		call{lane: slow, within: 15 * sec, want: "late 0s, retry 20s"},
+		call{lane: slow, at: sec, within: 24 * sec, want: "sent 20s"})
 	play(t, "so does the next probe", Unlimited{},
 		call{result: unreachable},
 		call{within: 500 * ms, want: "late 0s, retry 1s"})
+	play(t, "a probe fails every waiter that cannot last until the next", Unlimited{},
+		call{result: unreachable},
+		call{result: unreachable, want: "sent 1s"},
+		call{want: "sent 3s"},
+		call{within: 2500 * ms, want: "late 1s, retry 3s"})
+	play(t, "a call that left from behind is not taken for one ahead", new(Local),
+		call{result: spent},
+		call{result: spent, takes: sec, want: "sent 1m0.05s"},
+		call{result: spent, want: "sent 2m1.1s"},
+		call{within: 181500 * ms, want: "late 1m1.05s, retry 3m1.1s"},
+		call{cancelAt: sec, want: "cancelled 1s"})
 	play(t, "a call leaves just before its deadline", new(distant),
 		call{within: 500 * ms, want: "late 475ms, retry 475ms"})
 	play(t, "a pause fails every waiter that it makes late, at once", new(Local),
@@ -61,10 +78,25 @@ func TestUrgentCalls(t *testing.T) {
 		call{takes: 900 * ms, result: left(59, 60)},
 		call{want: "sent 900ms"},
 		call{within: 2 * sec, takes: sec, want: "sent 100ms"})
-	play(t, "do not pass in an outage", Unlimited{},
-		call{result: unreachable},
-		call{takes: 5 * sec, want: "sent 1s"},
-		call{within: 10 * sec, want: "sent 3s"})
+	tapered := &Lane{Spacer: &taper{evenly{interval: 10 * sec}}}
+	play(t, "pass a call that the taper holds", new(Local),
+		call{lane: tapered, result: left(59, 60)},
+		call{lane: tapered, want: "sent 12s"},
+		call{lane: tapered, within: 3 * sec, want: "sent 2s"})
+	play(t, "do not pass in an outage", sluggish{},
+		call{result: unreachable, want: "sent 1s"},
+		call{at: 1500 * ms, takes: 5 * sec, want: "sent 3s"},
+		call{at: 1500 * ms, within: 8 * sec, want: "sent 6s"})
+}
+
+// taper spaces only the calls that are not urgent.
+type taper struct{ evenly }
+
+func (t *taper) Gap(_ ledger.View, urgent bool) time.Duration {
+	if urgent {
+		return 0
+	}
+	return t.interval
 }
 
 func TestTiming(t *testing.T) {

@@ -30,6 +30,14 @@ func TestOrder(t *testing.T) {
 		call{result: spent},
 		call{cancelAt: sec, want: "cancelled 1s"},
 		call{want: "sent 1m0.05s"})
+	play(t, "a newcomer does not take the front's slot, even if it is urgent", &distant{oversleep: sec},
+		call{want: "sent 2s"},
+		call{at: 1500 * ms, within: 4 * sec, want: "sent 4s"})
+	play(t, "a pool's stop ends a wait", new(Local),
+		call{result: spent},
+		call{stopAt: sec, want: "cancelled 1s"})
+	play(t, "and refuses a free slot", Unlimited{},
+		call{at: 2 * sec, stopAt: sec, want: "cancelled 2s"})
 	play(t, "an answer wakes the queue", new(Local),
 		call{takes: 200 * ms, result: left(59, 60)},
 		call{want: "sent 200ms"},
@@ -44,6 +52,17 @@ func (sluggish) Take(ledger.Claim) (ledger.Ticket, bool) {
 	return ledger.Ticket{}, true
 }
 
+func (sluggish) View(ledger.Claim) ledger.View { return ledger.View{Left: 60} }
+
+// slowToSpace is a budget whose View delays the calls that have an interval, so that
+// other lanes act before those calls find out that they are held back.
+type slowToSpace struct{ Unlimited }
+
+func (slowToSpace) View(c ledger.Claim) ledger.View {
+	time.Sleep(min(c.Interval, sec))
+	return ledger.View{}
+}
+
 func TestLanes(t *testing.T) {
 	slow := lane(10*sec, 0)
 	play(t, "a lane that is held back lets the others pass", Unlimited{},
@@ -51,6 +70,11 @@ func TestLanes(t *testing.T) {
 		call{lane: slow, want: "sent 10s"},
 		call{lane: slow, want: "sent 20s"},
 		call{at: sec})
+	slow = lane(10*sec, 0)
+	play(t, "and wakes those that were waiting for it", slowToSpace{},
+		call{lane: slow, want: "sent 2s"},
+		call{lane: slow, at: 3 * sec, want: "sent 13s"},
+		call{at: 4500 * ms, want: "sent 5s"})
 	slow = lane(10*sec, 0)
 	play(t, "an urgent call keeps its interval", new(Local),
 		call{lane: slow, result: left(59, 60)},
@@ -98,7 +122,7 @@ func TestOnWait(t *testing.T) {
 				var got []time.Duration
 				time.AfterFunc(sec/2, g.Wake)
 				for range 2 {
-					slot, _ := g.Acquire(t.Context(), Request{Lane: lane(0, 0), Place: new(Place), OnWait: func(d time.Duration) { got = append(got, d.Round(ms)) }})
+					slot, _ := g.Acquire(t.Context(), Request{Lane: lane(ms, 0), Place: new(Place), OnWait: func(d time.Duration) { got = append(got, d.Round(ms)) }})
 					g.Release(slot, spent)
 				}
 				if !slices.Equal(got, c.want) {

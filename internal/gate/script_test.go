@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -24,7 +25,8 @@ type call struct {
 	at        time.Duration // when it asks for a slot
 	within    time.Duration // its timeout, if any
 	cancelAt  time.Duration
-	lane      *Lane // nil for the script's own, which has no spacing
+	stopAt    time.Duration // when its pool stops, if it does
+	lane      *Lane         // nil for the script's own, which has no spacing
 	operation string
 	retry     bool
 	place     Place
@@ -68,7 +70,13 @@ func (c call) run(g *Gate, start time.Time) string {
 		ctx, stop = context.WithTimeout(ctx, c.within)
 		defer stop()
 	}
-	slot, err := g.Acquire(ctx, Request{Lane: c.lane, Place: &c.place, Operation: c.operation, Retry: c.retry, OnWait: func(time.Duration) {}})
+	r := Request{Lane: c.lane, Place: &c.place, Operation: c.operation, Retry: c.retry, OnWait: func(time.Duration) {}}
+	if c.stopAt > 0 {
+		pool, stop := context.WithDeadline(context.Background(), start.Add(c.stopAt))
+		defer stop()
+		r.Stop = &halt.Signal{Stop: pool, Why: pool.Err}
+	}
+	slot, err := g.Acquire(ctx, r)
 	now := time.Since(start).Round(ms)
 	if late, ok := errors.AsType[*LateError](err); ok {
 		return fmt.Sprint("late ", now, ", retry ", late.RetryAt.Sub(start).Round(ms))
@@ -114,6 +122,8 @@ func (e *evenly) Delay(now time.Time, gap time.Duration) time.Duration {
 // for. It wakes nobody, so whoever asks first after that gets the slot.
 type distant struct {
 	Unlimited
+	oversleep time.Duration // is added to the wait that View reports
+
 	mu     sync.Mutex
 	ready  time.Time
 	claims []ledger.Claim // those that got a slot
@@ -136,5 +146,8 @@ func (d *distant) View(ledger.Claim) ledger.View {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	wait := max(time.Until(d.ready), 0)
-	return ledger.View{Recheck: wait, Fetching: wait > 0}
+	if wait == 0 {
+		return ledger.View{}
+	}
+	return ledger.View{Recheck: wait + d.oversleep, Fetching: true}
 }
