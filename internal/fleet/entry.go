@@ -76,12 +76,12 @@ func (e *entry) write(l ledger.Ledger, changed bool) (outcome, error) {
 // all the same: a Redis client sends a command again when its reply is lost, and by
 // then another process may have written.
 func (e *entry) outcomeOf(ours ledger.Entry) outcome {
-	current, err := ledger.Decode(e.seen)
+	current, _ := ledger.Decode(e.seen) // an unreadable entry is empty, and so older than ours
 	writes := writesIn(current)
 	switch {
 	case slices.Contains(writes, ours.Write):
 		return applied
-	case err != nil || slices.ContainsFunc(writes, e.ours) || current.Ledger.LastStamp.Before(ours.Ledger.LastStamp):
+	case slices.ContainsFunc(writes, e.ours) || current.Ledger.LastStamp.Before(ours.Ledger.LastStamp):
 		return lost
 	}
 	return unsure

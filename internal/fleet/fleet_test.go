@@ -50,6 +50,9 @@ func join(t *testing.T, store *sim.Store) *script {
 func (s *script) other() *script { return join(s.T, s.store) }
 
 func (s *script) swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
+	if ttl < sec {
+		s.Errorf("a swap has a TTL of %v", ttl)
+	}
 	if !bytes.Equal(old, next) {
 		if f := s.intercept.Swap(nil); f != nil {
 			(*f)(func() { _, _, _ = s.store.Swap(ctx, name, old, next, ttl) })
@@ -172,6 +175,11 @@ func TestSlotsTakenAheadOfTime(t *testing.T) {
 		s.try(ledger.Claim{Behind: 20, Interval: 250 * ms})
 		s.wantStored(4, 55)
 	})
+	run(t, "and at most a thousand", func(s *script) {
+		s.call(ledger.Answer{Outcome: ledger.Unmetered, Quota: ledger.Quota{Remaining: ledger.Unknown}})
+		s.send(5000)
+		s.wantStored(1000, 0)
+	})
 	run(t, "those not used within a second go back", func(s *script) {
 		s.call(left(59))
 		s.send(9)
@@ -182,10 +190,13 @@ func TestSlotsTakenAheadOfTime(t *testing.T) {
 	})
 	for name, answer := range map[string]ledger.Answer{"a refusal": refused, "an empty quota": left(0)} {
 		run(t, name+" voids them before the store has heard", func(s *script) {
-			s.call(left(59))
+			s.call(left(10))
 			ticket := s.send(9)
 			s.store.SetFault(sim.Slow)
 			s.Settle(ticket, answer)
+			if v := s.View(ledger.Claim{}); v.Left != 0 {
+				s.Errorf("the view is %+v", v)
+			}
 			if _, ok := s.Take(ledger.Claim{}); ok {
 				s.Error("got a slot")
 			}
@@ -217,7 +228,9 @@ func TestWaiting(t *testing.T) {
 	})
 	run(t, "a call that cannot outlast the silence takes no place", func(s *script) {
 		s.call(left(0))
-		s.other().try(ledger.Claim{Patience: sec})
+		other := s.other()
+		other.try(ledger.Claim{Patience: sec})
+		s.wantSwaps(0, func() { other.try(ledger.Claim{Patience: sec}) })
 		if line := s.stored().Ledger.Line; len(line) != 0 {
 			s.Errorf("the line is %+v", line)
 		}
@@ -432,6 +445,25 @@ func TestOutages(t *testing.T) {
 			s.wantNews()
 		})
 	}
+	lastMoment := ledger.Claim{Urgent: true, Waited: sec, Patience: ms}
+	run(t, "a swap is overdue after four times as long as the last", func(s *script) {
+		s.store.Latency = 100 * ms
+		<-s.Settle(ledger.Ticket{}, ledger.Answer{})
+		s.store.SetFault(sim.Hung)
+		if _, ok := s.try(lastMoment); ok || s.View(lastMoment).Recheck != 400*ms {
+			s.Errorf("got a slot: %v; the view is %+v", ok, s.View(lastMoment))
+		}
+	})
+	run(t, "no call goes alone before a slot has been asked for", func(s *script) {
+		s.call(left(59))
+		ticket := s.send(0)
+		s.store.SetFault(sim.Slow)
+		s.Settle(ticket, left(58))
+		s.sleep(200 * ms)
+		if _, ok := s.Take(lastMoment); ok {
+			s.Error("got a slot")
+		}
+	})
 	run(t, "a later release's entry is left alone", func(s *script) {
 		const newer = `{"version":2}`
 		_, _, _ = s.store.Swap(s.Context(), "key", nil, []byte(newer), time.Hour)
@@ -449,6 +481,10 @@ func TestOutages(t *testing.T) {
 				return nil, now(), nil
 			}, "key", func() {})
 			s.try(ledger.Claim{})
+			s.sleep(10 * ms)
+			if !now().IsZero() {
+				s.wantNews() // it is still backing off between swaps
+			}
 			s.sleep(5 * sec)
 			s.wantNews("down")
 		})

@@ -110,7 +110,7 @@ func (b *Budget) draft() (d draft, err error) {
 	own := b.ledger.View(b.clock.fromLocal(local), ledger.Claim{})
 	missedCalls := (err != nil || b.apart) && own.Expiry > 0
 	pause := b.entry.clock.fromLocal(b.clock.toLocal(b.ledger.PausedUntil))
-	if missedCalls || pause.After(now) && pause.Sub(l.PausedUntil) > swapTimeout && l.LastStamp.Before(b.ledger.LastStamp) {
+	if missedCalls || pause.After(now) && pause.After(l.PausedUntil) && l.LastStamp.Before(b.ledger.LastStamp) {
 		l.Resync(now, own)
 		d.changed = true
 	}
