@@ -80,16 +80,17 @@ func TestBadConfigurationFailsUnsent(t *testing.T) {
 
 func TestKeyIsNeverShown(t *testing.T) {
 	bubble(t, "printed, logged or returned", func(t *testing.T) {
+		const query = "private-words"
 		var out bytes.Buffer
 		logger := slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug}))
 		client := newScript(refusal("1"), reply{}).client(unifapi.WithLogger(logger))
-		resp, err := client.Get("/x?token=" + testKey[:3])
+		resp, err := client.Get("/x?q=" + query)
 		finish(resp, err).want(t, 200)
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
 			fmt.Fprintf(&out, verb+verb+verb+verb, client, client.Transport, snapshot(client), resp.Request.Header)
 		}
-		if text := out.String(); strings.Contains(text, testKey) || !strings.Contains(text, "unifapi refusal") {
-			t.Errorf("want a log of the refusal and no key, got:\n%s", text)
+		if text := out.String(); strings.Contains(text, testKey) || strings.Contains(text, query) || !strings.Contains(text, "unifapi refusal") {
+			t.Errorf("want a log of the refusal, with neither the key nor the query, got:\n%s", text)
 		}
 	})
 }

@@ -26,27 +26,15 @@ func (g goodput) check(t *testing.T, rule unifapitest.Rule, newClient func() sim
 	t.Run(fmt.Sprintf("%v/%s", rule, g.name), func(t *testing.T) {
 		t.Parallel()
 		g.scenario.Rule, g.scenario.Seed = rule, *seed
-		// The seed fixes the delays, but not the order of goroutines. Where spenders
-		// race each other, that order can cost a round, so two of three runs decide.
-		ok := g.run(t, newClient)
-		if !ok && g.scenario.Replicas > 1 && g.refusals > 0 {
-			second, third := g.run(t, newClient), g.run(t, newClient)
-			ok = second && third
-		}
-		if !ok {
-			t.Errorf("want a share of %.0f%%, at most %d refused, and none lost", 100*g.share, g.refusals)
-		}
+		synctest.Test(t, func(t *testing.T) {
+			got := g.scenario.Run(newClient())
+			share := got.Share(g.scenario.Limit())
+			t.Logf("share %.1f%%, %d refused, %d lost", 100*share, len(got.Refusals), got.Lost)
+			if share < g.share || len(got.Refusals) > g.refusals || got.Lost > 0 {
+				t.Errorf("want a share of %.0f%%, at most %d refused, and none lost", 100*g.share, g.refusals)
+			}
+		})
 	})
-}
-
-func (g goodput) run(t *testing.T, newClient func() sim.NewClient) (ok bool) {
-	synctest.Test(t, func(t *testing.T) {
-		got := g.scenario.Run(newClient())
-		share := got.Share(g.scenario.Limit())
-		t.Logf("share %.1f%%, %d refused, %d lost", 100*share, len(got.Refusals), got.Lost)
-		ok = share >= g.share && len(got.Refusals) <= g.refusals && got.Lost == 0
-	})
-	return ok
 }
 
 func alone() sim.NewClient { return sim.Unifapi() }

@@ -21,6 +21,8 @@ const (
 	testKey = "secret-key-0123456789"
 	ms      = time.Millisecond
 	sec     = time.Second
+	// margin is what the client adds to a wait that the server states.
+	margin = 50 * ms
 )
 
 // bubble runs a subtest in virtual time.
@@ -111,15 +113,15 @@ func (s *script) sends() []sent {
 	return slices.Clone(s.seen)
 }
 
-// wantSends checks the time of each send, allowing each to be up to 0.9 s late.
+// wantSends checks the time of each send, to the nearest millisecond.
 func (s *script) wantSends(t *testing.T, want ...time.Duration) {
 	t.Helper()
 	var got []time.Duration
 	for _, send := range s.sends() {
-		got = append(got, send.at)
+		got = append(got, send.at.Round(ms))
 	}
-	if !slices.EqualFunc(got, want, func(got, want time.Duration) bool { return got >= want && got <= want+900*ms }) {
-		t.Errorf("sent at %v, want about %v", got, want)
+	if !slices.Equal(got, want) {
+		t.Errorf("sent at %v, want %v", got, want)
 	}
 }
 

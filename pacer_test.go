@@ -68,7 +68,7 @@ func TestLearning(t *testing.T) {
 		bubble(t, "a 200 with only "+header+" is no plain mock", func(t *testing.T) {
 			s := newScript(reply{header: header}, quota(60, 0).late(100*ms))
 			start(t, s.client(), 3)()
-			s.wantSends(t, 0, 0, 60*sec)
+			s.wantSends(t, 0, 0, 100*ms+60*sec+margin)
 		})
 	}
 	bubble(t, "a gateway's 502 teaches nothing", func(t *testing.T) {
@@ -93,14 +93,14 @@ func TestCounting(t *testing.T) {
 			reply{header: "RateLimit-Remaining: 0\nRateLimit-Reset: 1"},
 			reply{header: "RateLimit-Limit: 100\nRateLimit-Remaining: 99"})
 		inTurn(t, s.client(), 6)
-		s.wantSends(t, 0, 0, sec, sec, sec, sec)
+		s.wantSends(t, 0, 0, sec+margin, sec+margin, sec+margin, sec+margin)
 	})
 	bubble(t, "a higher count that arrives late leaves the key closed", func(t *testing.T) {
 		s := newScript(quota(60, 5), quota(60, 4).late(2*sec), quota(60, 0))
 		client := s.client(unifapi.WithTaper(0))
 		startInOrder(t, client, 3)()
 		inTurn(t, client, 1)
-		s.wantSends(t, 0, 0, 0, 60*sec)
+		s.wantSends(t, 0, 0, 0, 60*sec+margin)
 	})
 	bubble(t, "an old round's 0 leaves the key open", func(t *testing.T) {
 		s := newScript(quota(60, 1), quota(60, 0).late(70*sec), quota(60, 59))
@@ -218,7 +218,7 @@ func TestPause(t *testing.T) {
 		client := s.client()
 		get(t.Context(), client, "/x").want(t, 503)
 		inTurn(t, client, 1)
-		s.wantSends(t, 0, 120*sec)
+		s.wantSends(t, 0, 120*sec+margin)
 	})
 	bubble(t, "only grows", func(t *testing.T) {
 		s := newScript(quota(60, 59), refusal("1").late(2*sec), refusal("300"), reply{})
@@ -348,7 +348,7 @@ func TestSharing(t *testing.T) {
 			for _, key := range []string{"shared", "apart", " shared\n"} {
 				inTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)
 			}
-			s.wantSends(t, 0, 0, 60*sec)
+			s.wantSends(t, 0, 0, 60*sec+margin)
 			time.Sleep(time.Hour)
 			for _, key := range []string{"shared", "apart"} {
 				inTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)

@@ -3,9 +3,11 @@ package unifapi_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -60,11 +62,15 @@ var plans = rapid.Custom(func(t *rapid.T) plan {
 	}
 })
 
+// rapid's default of 100 histories is too few to measure how many are excused.
+func init() { _ = flag.Set("rapid.checks", "500") }
+
 // A lone process may be refused if the vendor lowers the quota, if a request
 // takes over 5 s to reach the limiter, or if the budget runs out before the
-// first usable answer. The histories here leave out the first two, and excuse
-// the third.
+// first usable answer. The histories here leave out the first two. Few allow the
+// third, and one in which it happens is excused from the check for refusals.
 func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
+	var histories, excused int
 	rapid.Check(t, func(t *rapid.T) {
 		config := unifapitest.Config{
 			Rule:    rapid.SampledFrom(vendorRules).Draw(t, "rule"),
@@ -74,10 +80,11 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 		history := rapid.SliceOfN(plans, 20, 150).Draw(t, "history")
 		raiseAt := durations(time.Hour).Draw(t, "raise at")
 		raiseBy := rapid.IntRange(0, 10).Draw(t, "raise by")
+		mayRunOut := !slices.Contains(rapid.SliceOfN(rapid.Bool(), 3, 3).Draw(t, "may run out"), false) // one in eight
 		rapid.SyncTest(t, func(t *rapid.T) {
 			server := unifapitest.NewMemoryServer(config)
 			defer time.AfterFunc(raiseAt, func() { server.SetQuota(config.Quota + raiseBy) }).Stop()
-			w := &world{server: server, history: history, quota: config.Quota}
+			w := &world{server: server, history: history, quota: config.Quota, mayRunOut: mayRunOut}
 			client := server.Client(unifapi.WithTransport(w), unifapi.WithMaxRetries(0))
 
 			var calls sync.WaitGroup
@@ -102,8 +109,14 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 			if refused := server.Counts().Refused; refused > 0 && !w.excused.Load() {
 				t.Errorf("%d calls were refused", refused)
 			}
+			if histories++; w.excused.Load() {
+				excused++
+			}
 		})
 	})
+	if t.Logf("%d of %d histories were excused", excused, histories); 20*excused >= histories {
+		t.Error("want under 5%")
+	}
 }
 
 // world carries each call to the server as its plan says. A call goes on
@@ -113,8 +126,11 @@ type world struct {
 	history    []plan
 	quota      int
 	travelling sync.WaitGroup
+	// Unless mayRunOut is set, a client that has had no usable answer gets one at once
+	// to the last call that the quota allows.
+	mayRunOut bool
 
-	blindSends        atomic.Int32
+	blindSends        atomic.Int32 // made before the first usable answer
 	informed, excused atomic.Bool
 }
 
@@ -124,8 +140,9 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	if p.Fate == neverOpened {
 		return nil, dialFailure.err
 	}
-	if !w.informed.Load() && int(w.blindSends.Add(1)) > w.quota {
-		w.excused.Store(true)
+	blind := !w.informed.Load()
+	if blind && int(w.blindSends.Add(1)) == w.quota && !w.mayRunOut {
+		p = plan{Fate: answered}
 	}
 	answers := make(chan *http.Response, 1)
 	w.travelling.Go(func() {
@@ -133,6 +150,9 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		time.Sleep(p.Transit)
 		if p.Fate != neverCounted {
 			resp, _ := w.server.Transport().RoundTrip(req.WithContext(context.Background()))
+			if blind && resp.StatusCode == http.StatusTooManyRequests && int(w.blindSends.Load()) > w.quota {
+				w.excused.Store(true)
+			}
 			time.Sleep(p.Latency)
 			answers <- resp
 		}

@@ -26,7 +26,7 @@ func TestRefusals(t *testing.T) {
 		bubble(t, "Retry-After "+retryAfter, func(t *testing.T) {
 			s := newScript(refusal(retryAfter+"\nRateLimit-Reset: 60"), reply{})
 			inTurn(t, s.client(), 1)
-			s.wantSends(t, 0, want)
+			s.wantSends(t, 0, want+margin)
 		})
 	}
 	bubble(t, "the sixth comes back whole, and holds the key", func(t *testing.T) {
@@ -43,7 +43,8 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("got %d bytes after %v, with %d bodies open", len(got.body), time.Since(s.start), s.open.Load())
 		}
 		inTurn(t, client, 1)
-		s.wantSends(t, 0, 2*sec, 4*sec, 6*sec, 8*sec, 10*sec, 12*sec)
+		const gap = 2*sec + margin
+		s.wantSends(t, 0, gap, 2*gap, 3*gap, 4*gap, 5*gap, 6*gap)
 	})
 	bubble(t, "a body that stalls does not hold the retry up", func(t *testing.T) {
 		s := newScript(refusal("2"), reply{})
@@ -54,7 +55,7 @@ func TestRefusals(t *testing.T) {
 			}
 			return resp, err
 		}))), 1)
-		s.wantSends(t, 0, 2*sec)
+		s.wantSends(t, 0, 2*sec+margin)
 	})
 	bubble(t, "WithMaxRetries", func(t *testing.T) {
 		for _, n := range []int{0, 2} {

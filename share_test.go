@@ -119,7 +119,7 @@ func TestSharedHolds(t *testing.T) {
 				t.Errorf("the snapshot's reset is %v", reset)
 			}
 			inTurn(t, other, 1)
-			s.wantSends(t, 0, 30*sec)
+			s.wantSends(t, 0, 30*sec+margin)
 		})
 	}
 	// Each bubble starts at the same time, so the second one's clock is 10 minutes behind.
@@ -133,7 +133,7 @@ func TestSharedHolds(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := newScript(quota(60, 59))
 			inTurn(t, s.client(unifapi.WithStore(store)), 1)
-			s.wantSends(t, 40*sec)
+			s.wantSends(t, 40*sec+margin)
 		})
 	})
 	bubble(t, "clients with different stores share nothing", func(t *testing.T) {
@@ -331,7 +331,8 @@ func TestUnreadableEntries(t *testing.T) {
 			if now := string(store.Overwrite(nil)); (now != entry && now != "") != replaced || strings.Contains(now, testKey) {
 				t.Errorf("the store holds %s", now)
 			}
-			s.wantSends(t, 0, sec, 62*sec)
+			// A process that has lost the shared count is wary, and stays silent 2% longer.
+			s.wantSends(t, 0, sec, sec+60*sec*102/100+margin)
 			time.Sleep(time.Minute) // for the last probe
 		})
 	}

@@ -79,7 +79,7 @@ func TestOwnAuthorization(t *testing.T) {
 		getAs(t.Context(), client, "other", "/x").want(t, 200)
 		get(t.Context(), client, "/x").want(t, 200)
 		getAs(t.Context(), client, testKey, "/x").want(t, 200)
-		s.wantSends(t, 0, 0, 60*sec)
+		s.wantSends(t, 0, 0, 60*sec+margin)
 	})
 	bubble(t, "needs no client key, but must hold one", func(t *testing.T) {
 		client := unifapi.NewClient("", unifapi.WithTransport(newScript(reply{})), unifapi.WithPrivatePacer())
@@ -92,7 +92,7 @@ func TestOwnAuthorization(t *testing.T) {
 		moved := redirect("https://api.unifapi.com/new\n" + quota(60, 0).header)
 		s := newScript(moved, reply{})
 		getAs(t.Context(), s.client(), "other", "/old").want(t, 200)
-		s.wantSends(t, 0, 60*sec)
+		s.wantSends(t, 0, 60*sec+margin)
 		if got := s.sends()[1].Header.Get("Authorization"); got != "Bearer other" {
 			t.Errorf("the second hop carried %q", got)
 		}

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"path"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,42 +20,9 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// job makes calls numbered from 0 on 64 workers. It returns how many did not end in a
-// 200, and when the last of the others ended.
-func job(t *testing.T, client *http.Client, calls int) (failed int, took time.Duration) {
-	var mu sync.Mutex
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	began := time.Now()
-	for range 64 {
-		workers.Go(func() {
-			for n := int(next.Add(1) - 1); n < calls; n = int(next.Add(1) - 1) {
-				ok := sim.Call(t.Context(), client, n)
-				mu.Lock()
-				if ok {
-					took = time.Since(began)
-				} else {
-					failed++
-				}
-				mu.Unlock()
-			}
-		})
-	}
-	workers.Wait()
-	return failed, took
-}
-
-// weather is a network that reports to httptrace as net/http does. Between two times
-// after its start, bad answers in place of the server.
+// weather is [sim.Scenario.Outage] with the tests' seed.
 func weather(server *unifapitest.Server, from, to time.Duration, bad *script) http.RoundTripper {
-	began, network := time.Now(), sim.Scenario{Seed: *seed}.Network(server.Transport())
-	return sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
-		httptrace.ContextClientTrace(req.Context()).GetConn("api")
-		if at := time.Since(began); at >= from && at < to {
-			return bad.RoundTrip(req)
-		}
-		return network.RoundTrip(req)
-	})
+	return sim.Scenario{Seed: *seed}.Outage(server.Transport(), from, to, bad)
 }
 
 func TestOutages(t *testing.T) {
@@ -79,7 +43,7 @@ func TestOutages(t *testing.T) {
 			var before, after atomic.Int64
 			time.AfterFunc(c.from+c.long, func() { before.Store(int64(server.Counts().Served)) })
 			time.AfterFunc(c.from+c.long+70*sec, func() { after.Store(int64(server.Counts().Served)) })
-			failed, _ := job(t, server.Client(unifapi.WithTransport(weather(server, c.from, c.from+c.long, bad))), 1000)
+			failed, _ := sim.Job(t.Context(), server.Client(unifapi.WithTransport(weather(server, c.from, c.from+c.long, bad))))
 			if resumed := after.Load() - before.Load(); failed > c.mostFailed || len(bad.sends()) > 90 || resumed < 55 || server.Counts().Refused > 0 {
 				t.Errorf("%d failed, %d were sent into the outage, %d were served in the 70 s after it, and the server saw %+v",
 					failed, len(bad.sends()), resumed, server.Counts())
@@ -145,32 +109,21 @@ func TestOutages(t *testing.T) {
 	}
 }
 
-// refusingSource answers 429, after the key's limiter has let the call in, if refuse says so.
-func refusingSource(refuse func(w http.ResponseWriter, call int) bool) *unifapitest.Server {
-	return unifapitest.NewMemoryServer(unifapitest.Config{Rule: unifapitest.Strict, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if n, _ := strconv.Atoi(path.Base(r.URL.Path)); refuse(w, n) {
-			w.WriteHeader(http.StatusTooManyRequests)
-			return
-		}
-		time.Sleep(200 * ms)
-	})})
-}
-
 func TestASourcesRefusal(t *testing.T) {
 	for name, bad := range map[string]func(int) bool{
 		"spread out": func(n int) bool { return n%100 == 50 },
 		"together":   func(n int) bool { return n >= 100 && n < 110 },
 	} {
 		bubble(t, "holds up no other input: "+name, func(t *testing.T) {
-			server := refusingSource(func(_ http.ResponseWriter, n int) bool { return bad(n) })
+			server := sim.RefusingSource(bad)
 			client := server.Client(unifapi.WithTransport(sim.Scenario{Seed: *seed}.Network(server.Transport())))
-			if failed, took := job(t, client, 1000); failed != 10 || took > 20*time.Minute || server.Counts().Refused > 0 {
+			if failed, took := sim.Job(t.Context(), client); failed != 10 || took > 20*time.Minute || server.Counts().Refused > 0 {
 				t.Errorf("%d failed, the others took %v, and the server saw %+v", failed, took, server.Counts())
 			}
 		})
 	}
 	bubble(t, "fails no other call of a service", func(t *testing.T) {
-		client := refusingSource(func(_ http.ResponseWriter, n int) bool { return n == 1 }).Client()
+		client := sim.RefusingSource(func(n int) bool { return n == 1 }).Client()
 		var bad sync.WaitGroup
 		bad.Go(func() { get(t.Context(), client, "/1").want(t, 429) })
 		for range 40 {
@@ -199,7 +152,7 @@ func TestASourcesRefusal(t *testing.T) {
 					}
 					return resp, err
 				}))))
-				if failed, took := job(t, client, 1000); failed > 0 {
+				if failed, took := sim.Job(t.Context(), client); failed > 0 {
 					t.Errorf("%d failed in %v", failed, took)
 				}
 			})

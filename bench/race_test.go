@@ -95,7 +95,7 @@ func TestRace(t *testing.T) {
 
 // promised reports whether our own result is what the docs lead users to expect.
 func promised(s sim.Scenario, r sim.Result) bool {
-	alone, vendors := s.Replicas <= 1, s.Rule <= unifapitest.Strict
+	alone, vendors := s.Replicas <= 1 && s.Rival == 0, s.Rule <= unifapitest.Strict
 	return !r.Stuck && (!alone || r.Lost == 0) && (!alone || !vendors || len(r.Refusals) == 0)
 }
 
