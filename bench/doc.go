@@ -2,6 +2,7 @@
 // It is a module of its own, so that peers and plotting stay out of users' builds.
 //
 //	go test -run Race     # the race, in virtual time; it redraws docs/race.png
+//	go test -run Spread   # goodput and bad weather, over many seeds
 //	go test -run - -bench .
 //
 // The figures and the method are in docs/performance.md.
