@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -109,6 +110,7 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 						t.Errorf("call %d stalled: %v", i, got.err)
 					}
 				})
+				synctest.Wait() // so that the calls queue in the order of the history
 			}
 			calls.Wait()
 			w.travelling.Wait()
