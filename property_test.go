@@ -81,7 +81,7 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 		history := rapid.SliceOfN(plans, 20, 150).Draw(t, "history")
 		raiseAt := durations(time.Hour).Draw(t, "raise at")
 		raiseBy := rapid.IntRange(0, 10).Draw(t, "raise by")
-		mayRunOut := !slices.Contains(rapid.SliceOfN(rapid.Bool(), 3, 3).Draw(t, "may run out"), false) // one in eight
+		mayRunOut := !slices.Contains(rapid.SliceOfN(rapid.Bool(), 5, 5).Draw(t, "may run out"), false) // one in 32
 		rapid.SyncTest(t, func(t *rapid.T) {
 			server := unifapitest.NewMemoryServer(config)
 			w := &world{server: server, history: history, quota: config.Quota, mayRunOut: mayRunOut}
@@ -149,9 +149,13 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	if p.Fate == neverOpened {
 		return nil, dialFailure.err
 	}
-	blind := !w.informed.Load()
-	if blind && int(w.blindSends.Add(1)) == w.quota && !w.mayRunOut {
-		p = plan{Fate: answered}
+	if !w.informed.Load() {
+		switch sends := int(w.blindSends.Add(1)); {
+		case sends > w.quota:
+			w.excused.Store(true)
+		case sends == w.quota && !w.mayRunOut:
+			p = plan{Fate: answered}
+		}
 	}
 	answers := make(chan *http.Response, 1)
 	w.underWay.Add(1)
@@ -161,9 +165,6 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		time.Sleep(p.Transit)
 		if p.Fate != neverCounted {
 			resp, _ := w.server.Transport().RoundTrip(req.WithContext(context.Background()))
-			if blind && resp.StatusCode == http.StatusTooManyRequests && int(w.blindSends.Load()) > w.quota {
-				w.excused.Store(true)
-			}
 			time.Sleep(p.Latency)
 			answers <- resp
 		}
