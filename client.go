@@ -10,8 +10,9 @@ import (
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
-// NewClient returns a client that sends apiKey to UnifAPI, paces its calls and
-// retries a 429. A URL with no host is resolved against the base URL.
+// NewClient returns a client that sends apiKey to UnifAPI, paces its calls, and
+// retries a 429 or a connection that did not open.
+// A URL with no host is resolved against the base URL.
 //
 // The key may be empty if each request brings its own Authorization header.
 // A bad key or option fails each call, unsent, with an error that names it.
@@ -139,7 +140,8 @@ func WithMaxHold(d time.Duration) Option {
 
 // WithServerErrorRetries also retries a 500 or a 503. The call waits for
 // Retry-After, or else for 0.5 to 1 s, doubling to 15 to 30 s; other calls go on.
-// The vendor can bill each failed attempt.
+// The vendor can bill each failed attempt. A connection that did not open then
+// gets the same backoff, beside the key's own.
 func WithServerErrorRetries() Option {
 	return func(c *config) error {
 		c.retryServerErrors = true
@@ -150,6 +152,7 @@ func WithServerErrorRetries() Option {
 // WithTaper sets how gently a round ends. Over the last quarter of the quota
 // the gaps between calls grow, and add up to this fraction of the window, from
 // 0 to 1. Each round is longer by as much. The default is 0.01: 0.6 s of 60.
+// A call whose deadline is near skips the taper.
 func WithTaper(fraction float64) Option {
 	return func(c *config) error {
 		c.taper = fraction
@@ -159,7 +162,8 @@ func WithTaper(fraction float64) Option {
 
 // WithMinInterval caps the rate, by leaving at least d between two calls. The
 // silence still follows each round, so with a quota of 60 per minute an
-// interval of one second halves the throughput. The default is no cap.
+// interval of one second halves the throughput. The default is no cap. Clients on
+// one key that have the same options and base transport are spaced as one.
 func WithMinInterval(d time.Duration) Option {
 	return func(c *config) error {
 		c.interval = d

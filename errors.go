@@ -12,8 +12,8 @@ import (
 // call was never written to a connection, or drew nothing but 429s that were free.
 var ErrNotSent = errors.New("unifapi: call not sent")
 
-// DeadlineError reports that a call's deadline falls before the quota allows
-// it to be sent. It matches [context.DeadlineExceeded], though it is returned
+// DeadlineError reports that a call's deadline is too near for the wait that it
+// faces: for the quota, behind other calls, or in an outage. It matches [context.DeadlineExceeded], though it is returned
 // as soon as that is known and not when the deadline passes.
 type DeadlineError struct {
 	// RetryAt is when the call's turn was expected to come, after those queued before it.
@@ -28,7 +28,7 @@ type DeadlineError struct {
 func (e *DeadlineError) Error() string {
 	text := "the deadline is too near: the call's time ran out in the queue"
 	if e.wait > 0 {
-		text = fmt.Sprintf("the deadline is too near: the quota returns in %v, at %s",
+		text = fmt.Sprintf("the deadline is too near: the call's turn would come in %v, at %s",
 			e.wait.Round(time.Millisecond), e.RetryAt.Format(time.RFC3339))
 	}
 	if e.lastFailure != "" {

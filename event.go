@@ -21,7 +21,7 @@ const (
 	// EventRetry reports that a call will be sent again after Event.Wait.
 	EventRetry EventKind = "retry"
 	// EventStoreDown reports that the [Store] failed with Event.Err, and that the
-	// key is paced locally from now on.
+	// key is paced locally until [EventStoreUp]. Both go to the next call on the key.
 	EventStoreDown EventKind = "store_down"
 	// EventStoreUp reports that sharing has resumed.
 	EventStoreUp EventKind = "store_up"

@@ -94,7 +94,7 @@ func failed(e *sendError) gate.Result {
 		r.Answer.Outcome = ledger.Unsent
 	}
 	switch {
-	case e.interrupted:
+	case e.interrupted || e.dropped: // a drop that net/http would repeat is routine
 	case e.unopened:
 		r.Sign, r.Failure = gate.Unreachable, e.Error()
 	case e.arrived:
@@ -128,6 +128,9 @@ func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration
 type laneSettings struct {
 	taper             float64
 	interval, maxHold time.Duration
+	// base is the base transport, or the client's own if that cannot be compared. One that
+	// is broken must not back the others off.
+	base http.RoundTripper
 }
 
 // spacer is the gate.Spacer of a lane. Its limiter holds one token, which a call

@@ -2,6 +2,7 @@ package unifapi
 
 import (
 	"encoding/hex"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -105,7 +106,8 @@ func (r *registry) find(id pacerID) *pacer {
 func (r *registry) sweep(wanted pacerID) {
 	kept := map[pacerID]*pacer{}
 	for id, p := range r.pacers {
-		if id == wanted || p.users.Load() > 0 || p.gate.Holds() {
+		maps.DeleteFunc(p.lanes, func(_ laneSettings, lane *gate.Lane) bool { return p.gate.Idle(lane) })
+		if view, _, _ := p.gate.State(); id == wanted || p.users.Load() > 0 || view.Expiry > 0 || len(p.lanes) > 0 {
 			kept[id] = p
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/unifapi/unifapi/internal/gate"
-	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/stock"
 )
@@ -56,7 +55,7 @@ func (r *retrier) do(c *call, req *http.Request) (*http.Response, error) {
 	case a.waiting:
 		return a.giveUp(c.stop.Interrupted(a.ctx))
 	case a.err == nil:
-		return nil, errors.Unwrap(err) // http.Client could not read a redirect
+		return nil, hideKeyIn(errors.Unwrap(err), http.Header{"Authorization": {c.key.header()}}) // http.Client could not read a redirect
 	}
 	if failure, ok := errors.AsType[*sendError](a.err); ok && !failure.declined {
 		return nil, a.err
@@ -114,7 +113,7 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 		a.backoff = 0 // the wait is in the queue
 	}
 	// From the front of the queue, the last attempt would again be the one to test the key.
-	if plan.toBack || a.count == a.maxRetries && a.count > 1 {
+	if plan.toBack || plan.keyPaused && a.count == a.maxRetries && a.count > 1 {
 		a.place = 0
 	}
 	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
@@ -142,7 +141,7 @@ type retryPlan struct {
 func (a *attempts) planRetry(resp *http.Response) (retryPlan, bool) {
 	if resp == nil {
 		failure, ok := errors.AsType[*sendError](a.err)
-		plan := retryPlan{toBack: true} // the gate backs the whole key off
+		var plan retryPlan // the gate backs the whole key off
 		if a.serverErrors {
 			plan.wait = a.jitteredBackoff()
 		}
@@ -211,11 +210,9 @@ func repeatDropped(next stage) stage {
 		if failure.http2 {
 			// A server resets the streams over its limit, which a new connection does not
 			// know yet. Their repeats would meet the same fate if they all went at once.
-			wait := http2Repeats.Reserve().Delay()
-			if deadline, ok := req.Context().Deadline(); ok {
-				wait = min(wait, time.Until(deadline)/4)
-			}
-			_ = halt.Sleep(req.Context(), wait) // the next stage reports an end
+			waits, release := c.stop.Bind(req.Context())
+			_ = http2Repeats.Wait(waits) // if that takes too long, the repeat goes at once
+			release()
 		}
 		if req, err = rewound(req.WithContext(stock.MarkRetry(req.Context()))); err == nil {
 			resp, err = next(c, req)

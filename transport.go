@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"reflect"
 	"slices"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 )
 
 // Transport is the [http.RoundTripper] behind [NewClient]. It adds the key to
-// requests for the API's origin, paces them and retries a 429. Requests for
+// requests for the API's origin, paces them and retries those that failed for
+// free: a 429, or a connection that did not open. Requests for
 // any other origin pass through, with no key and no pacing.
 //
 // A request with its own Authorization header keeps it, and is paced under
@@ -39,9 +41,13 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 // chain links the stages, from the last to the first:
 //
 //	retry → repeat → pace → send
-func (c *config) chain() stage {
+func (t *Transport) chain() stage {
+	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.base}
+	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
+		lane.base = t
+	}
 	pace := &paceStage{
-		pacers: c.pacers, source: budgetSource{store: c.store}, lane: laneSettings{c.taper, c.interval, c.maxHold},
+		pacers: c.pacers, source: budgetSource{store: c.store}, lane: lane,
 		basePath: c.origin.base.Path, attemptTimeout: c.attemptTimeout, next: sender{c.base, c.attemptTimeout}.do,
 	}
 	retry := &retrier{

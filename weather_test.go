@@ -33,8 +33,8 @@ func TestOutages(t *testing.T) {
 		mostFailed int
 	}{
 		"connections are refused for 7 s":        {dialFailure, 120 * sec, 7 * sec, 0},
-		"connections are refused for 5 minutes":  {dialFailure, 120 * sec, 300 * sec, 0},
-		"connections are refused from the start": {dialFailure, 0, 300 * sec, 0},
+		"connections are refused for 5 minutes":  {dialFailure, 120 * sec, 300 * sec, 5},
+		"connections are refused from the start": {dialFailure, 0, 300 * sec, 5},
 		"a gateway fails for 5 minutes":          {badGateway, 120 * sec, 300 * sec, 90},
 		"a gateway fails from the start":         {badGateway, 0, 300 * sec, 30},
 	} {

@@ -3,6 +3,7 @@ package replay
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +42,7 @@ type recording struct {
 	exchanges []exchange // in the order of their responses
 	keys      []string
 	pending   int
-	// unanswered holds, by method and URL, the errors that no retry has followed.
+	// unanswered holds, by request, the errors that no retry has followed.
 	unanswered map[string][]error
 	failure    error
 	closed     bool
@@ -170,12 +171,12 @@ func (r *recording) begin(keys []string) error {
 func (r *recording) end(e exchange, retry bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	request := e.method + " " + e.url
+	request := fmt.Sprintf("%s %s %x", e.method, e.url, sha256.Sum256(e.request.body))
 	if earlier := r.unanswered[request]; retry && len(earlier) > 0 {
 		r.unanswered[request] = earlier[1:]
 	}
 	if err != nil {
-		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s failed: %w", request, err))
+		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s %s failed: %w", e.method, e.url, err))
 	}
 	r.pending--
 	if e.status != 0 {

@@ -150,6 +150,7 @@ func (b *Budget) News() []error {
 // aloneAt reports whether, and from when, a claim is served from our own copy of
 // the ledger. That is so while the store is down. It is also so for an urgent call
 // that has spent half its time on a swap that seems hung, but for that call only.
+// Until the store has answered once, a hung one cannot be told from a distant one.
 func (b *Budget) aloneAt(now time.Time, c ledger.Claim) (time.Time, bool) {
 	if b.down {
 		return b.probeAwaited, true
@@ -158,7 +159,7 @@ func (b *Budget) aloneAt(now time.Time, c ledger.Claim) (time.Time, bool) {
 	if at.Before(b.overdue) {
 		at = b.overdue
 	}
-	return at, c.Urgent && b.claim != nil && !b.overdue.IsZero()
+	return at, c.Urgent && b.claim != nil && !b.overdue.IsZero() && b.clock.known()
 }
 
 // untilRead is how long a claim has no reason to go to the store.

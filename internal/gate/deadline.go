@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"slices"
 	"time"
 
 	"github.com/unifapi/unifapi/internal/ledger"
@@ -36,8 +35,9 @@ func (e *LateError) Error() string { return "the deadline is too near" }
 type timing struct {
 	// latency is, by operation, the slowest recent answer. It fades with each faster one.
 	latency map[string]time.Duration
-	// closedAt is when the key was last seen waiting for a new round.
-	closedAt time.Time
+	// heldAt is when a call was last seen held back, and closedAt when that was for a new
+	// round. The time that a store takes to hand out a free slot is no hold.
+	heldAt, closedAt time.Time
 	// opens and limit are the forecast against which all waiters were last checked.
 	opens time.Time
 	limit int
@@ -70,7 +70,10 @@ func (t *timing) urgentAt(w *waiter) time.Time {
 
 // cutoff is when it becomes better to fail w unsent than to send it.
 func (t *timing) cutoff(w *waiter, needsNewRound bool) time.Time {
-	needs := t.latency[w.Operation]
+	var needs time.Duration
+	if needsNewRound || !t.heldAt.Before(w.since) {
+		needs = t.latency[w.Operation]
+	}
 	if needsNewRound || !t.closedAt.Before(w.since) {
 		needs = max(needs, MinTimeLeft)
 	}
@@ -83,9 +86,9 @@ func (t *timing) cutoff(w *waiter, needsNewRound bool) time.Time {
 
 // earliest is the soonest that w can be sent.
 func (g *Gate) earliest(now time.Time, view ledger.View, w *waiter) time.Time {
-	at := latest(now.Add(view.Earliest(w.ahead())), g.health.nextProbe)
+	at := latest(now.Add(view.Earliest(g.queue.ahead(w))), w.Lane.health.closedUntil())
 	if lane := w.Lane; lane.Interval > 0 {
-		at = latest(at, latest(now, lane.spaced).Add(time.Duration(min(float64(w.ahead())*float64(lane.Interval), 1<<62))))
+		at = latest(at, latest(now, lane.lastSent.Add(lane.Interval)).Add(time.Duration(min(float64(g.queue.ahead(w))*float64(lane.Interval), 1<<62))))
 	}
 	return at
 }
@@ -97,37 +100,28 @@ func (g *Gate) dismissLate(now time.Time, view ledger.View, w *waiter) {
 	if view.Closed {
 		t.closedAt = now
 	}
-	opens := latest(now.Add(view.Earliest(0)), g.health.nextProbe)
+	opens := latest(now.Add(view.Earliest(0)), w.Lane.health.closedUntil())
 	if view.Limit != t.limit || opens.Sub(latest(t.opens, now)) >= minSlip {
 		t.opens, t.limit = opens, view.Limit
-		for _, lane := range slices.Clone(g.queue.lanes) {
-			for ahead, e := 0, lane.waiters.Front(); e != nil; {
-				other := e.Value.(*waiter)
-				e, other.number = e.Next(), lane.departed+ahead
-				if !g.dismissIfLate(now, view, other) {
-					ahead++
-				}
-			}
-		}
+		g.queue.rerank(func(other *waiter) { g.dismissIfLate(now, view, other) })
 	}
 	g.dismissIfLate(now, view, w)
 }
 
-func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) bool {
+func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 	if w.deadline.IsZero() || w.element == nil {
-		return false
+		return
 	}
 	at := g.earliest(now, view, w)
-	if at.Before(g.timing.cutoff(w, view.Earliest(w.ahead()) > 0)) {
-		return false
+	if at.Before(g.timing.cutoff(w, view.Earliest(g.queue.ahead(w)) > 0)) {
+		return
 	}
 	if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came
 		at = latest(at, now.Add(view.Recheck))
 	}
-	w.err = &LateError{RetryAt: at, LastFailure: g.health.lastFailure}
+	w.err = &LateError{RetryAt: at, LastFailure: w.Lane.health.lastFailure}
 	g.queue.remove(w)
 	w.signal()
-	return true
 }
 
 func latest(a, b time.Time) time.Time {

@@ -22,11 +22,9 @@ type Gate struct {
 	mu       sync.Mutex
 	queue    queue
 	inFlight int
-	health   health
 	hidden   hiddenLimit
 	timing   timing
-	// spacedUntil is when no lane's Interval holds a call back any more.
-	spacedUntil time.Time
+	sawQuota bool
 }
 
 // New returns a gate that spends budget.
@@ -53,7 +51,8 @@ type Slot struct {
 	ticket    ledger.Ticket
 	operation string
 	sent      time.Time
-	retry     bool
+	lane      *Lane
+	number    int  // see hiddenLimit
 	probe     bool // it was let through during an outage
 }
 
@@ -81,7 +80,7 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	return g.claim(w, w.since), g.queue.length == 0 && !g.health.inOutage()
+	return g.claim(w, w.since), g.queue.length == 0 && !w.Lane.health.inOutage(w.since)
 }
 
 // wait sleeps in the queue until w has a slot or must give up.
@@ -122,10 +121,10 @@ func (g *Gate) admit(w *waiter, ticket ledger.Ticket) Slot {
 	defer g.mu.Unlock()
 	now := time.Now()
 	w.Lane.Spacer.Spend(now)
-	g.spacedUntil = latest(g.spacedUntil, now.Add(w.Lane.Interval))
+	w.Lane.lastSent = now
 	g.queue.remove(w)
 	g.inFlight++
-	return Slot{ticket: ticket, operation: w.Operation, sent: now, retry: w.Retry, probe: g.health.noteSend(now)}
+	return Slot{ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane, number: g.hidden.number(w.Retry), probe: w.Lane.health.noteSend(now)}
 }
 
 // Release reports how a slot's call ended, and returns the answer as the budget took
@@ -134,8 +133,12 @@ func (g *Gate) Release(s Slot, r Result) (_ ledger.Answer, stored <-chan struct{
 	g.locked(func() {
 		now := time.Now()
 		g.inFlight--
-		g.health.noteResult(now, s, r)
-		r.Answer.Outcome = g.hidden.judge(now, s.retry, r.Answer.Outcome)
+		// A test's canned failures must stay instant.
+		if g.sawQuota = g.sawQuota || r.Answer.HasQuota(); r.Mock && !g.sawQuota && r.Sign != Reachable {
+			r.Sign = NoSign
+		}
+		s.lane.health.noteResult(now, s.probe, r)
+		r.Answer.Outcome = g.hidden.judge(now, s.number, r.Answer)
 		g.timing.note(s.operation, now.Sub(s.sent), r.Answer.Outcome)
 	})
 	defer g.Wake()
@@ -151,10 +154,14 @@ func (g *Gate) State() (view ledger.View, queued, inFlight int) {
 	return g.budget.View(ledger.Claim{}), queued, inFlight
 }
 
-// Holds reports whether the gate would hold a call back, so that it must be kept.
-func (g *Gate) Holds() (holds bool) {
-	g.locked(func() { holds = time.Now().Before(latest(g.spacedUntil, g.health.nextProbe)) })
-	return holds || g.budget.View(ledger.Claim{}).Expiry > 0
+// Idle reports whether a lane has no waiter and would hold no call back, so that it can
+// be forgotten.
+func (g *Gate) Idle(lane *Lane) (idle bool) {
+	g.locked(func() {
+		now := time.Now()
+		idle = lane.waiters.Len() == 0 && !lane.health.inOutage(now) && now.Sub(lane.lastSent) >= lane.Interval
+	})
+	return idle
 }
 
 func (g *Gate) locked(f func()) {

@@ -34,7 +34,10 @@ func (g *Gate) plan(w *waiter) plan {
 		}
 	}
 	if w.err == nil && lane.front() == w {
-		g.space(lane, now, lane.Spacer.Gap(view, p.claim.Urgent))
+		g.holdLane(lane, now, lane.Spacer.Gap(view, p.claim.Urgent))
+	}
+	if view.Closed || view.Recheck > 0 && !view.Fetching || now.Before(lane.heldUntil) {
+		g.timing.heldAt = now
 	}
 	g.dismissLate(now, view, w)
 	if w.err != nil {
@@ -48,26 +51,24 @@ func (g *Gate) plan(w *waiter) plan {
 	}
 
 	// An urgent call may pass others, if there are slots enough for them too.
-	passes := p.claim.Urgent && lane.Interval == 0 && w.ahead() < max(view.Left, view.Blind)
+	passes := p.claim.Urgent && lane.group() == nil && g.queue.ahead(w) < max(view.Left, view.Blind)
 	switch {
-	case lane.front() != w && !passes:
-	case now.Before(g.health.nextProbe):
-		remind(g.health.nextProbe)
-	case passes && !g.health.inOutage() || g.queue.first(now) == w:
+	case passes || g.queue.first(now) == w:
 		p.mayTake, p.fetching = true, view.Fetching
 		remind(now.Add(view.Recheck))
-	case now.Before(lane.spaced):
-		remind(lane.spaced)
+	case lane.front() == w && now.Before(lane.heldUntil):
+		remind(lane.heldUntil)
 	}
 	w.taking = p.mayTake && lane.Interval > 0 && view.Recheck == 0
 	p.atLeast = g.earliest(now, view, w).Sub(now)
 	return p
 }
 
-// space works out until when a lane is held, and lets other lanes pass meanwhile.
-func (g *Gate) space(lane *Lane, now time.Time, gap time.Duration) {
-	wasFree := !now.Before(lane.spaced)
-	if lane.spaced = now.Add(lane.Spacer.Delay(now, gap)); wasFree && now.Before(lane.spaced) {
+// holdLane works out until when a lane is held, and lets other lanes pass meanwhile.
+func (g *Gate) holdLane(lane *Lane, now time.Time, gap time.Duration) {
+	wasFree := !now.Before(lane.heldUntil)
+	lane.heldUntil = latest(now.Add(lane.Spacer.Delay(now, gap)), lane.health.nextProbe)
+	if wasFree && now.Before(lane.heldUntil) {
 		g.queue.wakeFronts()
 	}
 }
@@ -78,7 +79,7 @@ func (g *Gate) claim(w *waiter, now time.Time) ledger.Claim {
 	for _, lane := range g.queue.lanes {
 		c.MaxHold = max(c.MaxHold, lane.MaxHold) // nobody cuts a hold short while others keep it
 	}
-	if g.health.inOutage() {
+	if w.Lane.health.inOutage(now) {
 		c.Behind = 0
 	}
 	if !w.deadline.IsZero() {

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 	"time"
@@ -11,9 +12,9 @@ import (
 // Place is a call's rank in the queue: the lower, the sooner. Zero is no place.
 type Place uint64
 
-// Lane is the calls to one gate whose clients have the same settings. Lanes share
-// one first-in, first-out order, but a lane that its own spacing holds back lets the
-// others pass. So one client's settings never delay another's calls.
+// Lane is the calls to one gate whose clients have the same settings and the same way to
+// the API. Lanes share one first-in, first-out order, but a lane that its own spacing or
+// its own outage holds back lets the others pass.
 type Lane struct {
 	Spacer Spacer
 	// Interval is the least gap that Spacer ever asks for.
@@ -21,9 +22,10 @@ type Lane struct {
 	// MaxHold is the longest hold that these clients believe in.
 	MaxHold time.Duration
 
-	waiters  list.List // of *waiter, by place
-	departed int       // how many waiters have left
-	spaced   time.Time // Spacer holds the lane until then
+	waiters   list.List // of *waiter, by place
+	health    health
+	lastSent  time.Time
+	heldUntil time.Time // by Spacer or an outage
 }
 
 // Spacer spreads a lane's calls out. Delay and Spend are called under the gate's lock.
@@ -43,15 +45,11 @@ type waiter struct {
 	since    time.Time
 	deadline time.Time // zero for none
 	element  *list.Element
-	number   int  // see ahead
+	rank     int  // see queue.ahead
 	taking   bool // it has used up its lane's Interval, so nobody is put before it
 	wake     chan struct{}
 	err      error // why the queue threw it out
 }
-
-// ahead is the least number of calls before w in its lane. It is too low if calls
-// behind w have left since the lane was last numbered.
-func (w *waiter) ahead() int { return max(w.number-w.Lane.departed, 0) }
 
 func (w *waiter) signal() {
 	select {
@@ -67,6 +65,45 @@ type queue struct {
 	lanes     []*Lane // those with waiters
 	length    int
 	lastPlace Place
+	departed  int // how many waiters have left
+}
+
+// group is the same for lanes whose calls wait for each other. Calls in a lane that holds
+// itself back wait only for their own.
+func (l *Lane) group() *Lane {
+	if l.Interval > 0 || l.health.inOutage(time.Now()) {
+		return l
+	}
+	return nil
+}
+
+// ahead is the least number of calls that w waits for. It takes each waiter that has left
+// since w was ranked to have been one of them.
+func (q *queue) ahead(w *waiter) int { return max(w.rank-q.departed, 0) }
+
+// rerank ranks each waiter afresh, in order, and then lets visit remove it.
+func (q *queue) rerank(visit func(*waiter)) {
+	all := make([]*waiter, 0, q.length)
+	for _, lane := range q.lanes {
+		for e := lane.waiters.Front(); e != nil; e = e.Next() {
+			all = append(all, e.Value.(*waiter))
+		}
+	}
+	slices.SortFunc(all, func(a, b *waiter) int { return cmp.Compare(*a.Place, *b.Place) })
+	ahead := map[*Lane]int{}
+	for _, w := range all {
+		group := w.Lane.group()
+		w.rank = q.departed + ahead[group]
+		if visit(w); w.element != nil {
+			ahead[group]++
+		}
+	}
+	for _, w := range slices.Backward(all) { // those removed behind a waiter were not ahead of it
+		if group := w.Lane.group(); w.element != nil {
+			ahead[group]--
+			w.rank = q.departed + ahead[group]
+		}
+	}
 }
 
 func (q *queue) assign(p *Place) {
@@ -82,7 +119,12 @@ func (q *queue) push(w *waiter) {
 		q.lanes = append(q.lanes, lane)
 	}
 	q.length++
-	w.wake, w.number = make(chan struct{}, 1), lane.departed+lane.waiters.Len()
+	w.wake, w.rank = make(chan struct{}, 1), q.departed
+	for _, other := range q.lanes {
+		if other.group() == lane.group() {
+			w.rank += other.waiters.Len()
+		}
+	}
 	w.element = lane.waiters.PushBack(w)
 	if last := w.element.Prev(); !w.Retry || last == nil || *last.Value.(*waiter).Place < *w.Place {
 		return
@@ -91,7 +133,7 @@ func (q *queue) push(w *waiter) {
 	for e := lane.waiters.Front(); e != w.element; e = e.Next() {
 		if other := e.Value.(*waiter); *other.Place > *w.Place && !other.taking {
 			lane.waiters.MoveBefore(w.element, e)
-			w.number = other.number
+			w.rank = other.rank
 			return
 		}
 	}
@@ -106,7 +148,7 @@ func (q *queue) remove(w *waiter) {
 	wasFront := lane.front() == w
 	lane.waiters.Remove(w.element)
 	w.element = nil
-	lane.departed++
+	q.departed++
 	q.length--
 	if lane.waiters.Len() == 0 {
 		q.lanes = slices.DeleteFunc(q.lanes, func(l *Lane) bool { return l == lane })
@@ -122,10 +164,10 @@ func (q *queue) wakeFronts() {
 	}
 }
 
-// first is the waiter whose turn it is, or nil if spacing holds every lane.
+// first is the waiter whose turn it is, or nil if every lane is held.
 func (q *queue) first(now time.Time) (first *waiter) {
 	for _, lane := range q.lanes {
-		if w := lane.front(); !now.Before(lane.spaced) && (first == nil || *w.Place < *first.Place) {
+		if w := lane.front(); !now.Before(lane.heldUntil) && (first == nil || *w.Place < *first.Place) {
 			first = w
 		}
 	}

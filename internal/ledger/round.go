@@ -93,9 +93,10 @@ func (l Ledger) keyHold(now time.Time, urgent bool) hold {
 	return hold{}
 }
 
-// blindSlots is how many urgent calls may go before any answer has shown a quota.
+// blindSlots is how many urgent calls may go before any answer has shown a quota or
+// paused the key.
 func (l Ledger) blindSlots() int {
-	if l.Policy.Limit > 0 || l.WaryRounds > 0 {
+	if l.Policy.Limit > 0 || !l.PausedUntil.IsZero() {
 		return 0
 	}
 	return max(defaultLimit-l.Round.Sent, 0)
@@ -104,7 +105,10 @@ func (l Ledger) blindSlots() int {
 // holdLimit is when a claimant with this MaxHold stops believing in a hold. It
 // always sits out an ordinary silence, since breaking one would cost the others.
 func (l Ledger) holdLimit(maxHold time.Duration) time.Time {
-	if l.Policy.Window > 0 {
+	switch {
+	case l.Policy.Refills:
+		maxHold = max(maxHold, l.Policy.Window+transit)
+	case l.Policy.Window > 0: // it was not stated, and may be only a long reset
 		maxHold = max(maxHold, min(l.Policy.Window, defaultWindow)+transit)
 	}
 	return l.LastStamp.Add(maxHold)
