@@ -15,6 +15,9 @@ import (
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
+// laneMemory keeps a lane through a silence, whose errors name its last failure.
+const laneMemory = 90 * time.Second
+
 // Gate is safe for concurrent use. It never calls its budget under its own lock.
 type Gate struct {
 	budget Budget
@@ -159,7 +162,7 @@ func (g *Gate) State() (view ledger.View, queued, inFlight int) {
 func (g *Gate) Idle(lane *Lane) (idle bool) {
 	g.locked(func() {
 		now := time.Now()
-		idle = lane.waiters.Len() == 0 && !lane.health.inOutage(now) && now.Sub(lane.lastSent) >= lane.Interval
+		idle = lane.waiters.Len() == 0 && !lane.health.inOutage(now) && now.Sub(lane.lastSent) >= max(lane.Interval, laneMemory)
 	})
 	return idle
 }
