@@ -11,7 +11,6 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/sim"
-	"github.com/unifapi/unifapi/unifapitest"
 )
 
 // burstWithin makes n calls at once, each of which must end in a 200 within d.
@@ -47,6 +46,7 @@ func TestAHostThatNeverAnswersSoonFailsACall(t *testing.T) {
 		bad := newScript(dialFailure)
 		client := bad.client(unifapi.WithTransport(weather(quietServer(), 0, 24*time.Hour, bad)))
 		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
 		var wg sync.WaitGroup
 		for range 64 {
 			wg.Go(func() { get(ctx, client, "/x"); cancel() })
@@ -79,11 +79,6 @@ func TestClientsOnOneKey(t *testing.T) {
 			t.Errorf("it failed after %v, and says %v", time.Since(began), after)
 		}
 		wait()
-	})
-	bubble(t, "a short WithMaxHold keeps a long stated window", func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 2, Window: 5 * time.Minute, Handler: okHandler})
-		inTurn(t, server.Client(unifapi.WithMaxHold(5*sec)), 5)
-		wantServed(t, server, 5)
 	})
 }
 

@@ -28,6 +28,6 @@ type call struct {
 	billable bool
 	// traced is set if net/http reported on the last send, as it does not for a mock.
 	traced bool
-	// avoidIdle is set while a request that an idle connection dropped is repeated.
-	avoidIdle bool
+	// repeating is set while a dropped request is repeated, to how it was dropped.
+	repeating *sendError
 }

@@ -129,7 +129,7 @@ func WithMaxRetries(n int) Option {
 // 429 that asks for more is returned at once, and after d the client tries the key
 // again. The default is 10 minutes, the most 24 hours.
 //
-// It never cuts an ordinary silence short, or a hold that another client's calls are
+// It never cuts a silence of up to a minute short, or a hold that another client's calls are
 // waiting out. To limit how long one call waits, give that call a deadline.
 func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {

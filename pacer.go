@@ -68,7 +68,7 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	if resp, err = s.next(c, req); err == nil {
 		result = answered(resp)
 	} else if failure, ok := errors.AsType[*sendError](err); ok {
-		result = failed(failure)
+		result = failed(failure, c.repeating != nil)
 	}
 	result.Mock = !c.traced
 	return resp, err
@@ -88,13 +88,13 @@ func answered(resp *http.Response) gate.Result {
 }
 
 // failed is what a request with no response means for the gate.
-func failed(e *sendError) gate.Result {
+func failed(e *sendError, isRepeat bool) gate.Result {
 	var r gate.Result
 	if !e.arrived {
 		r.Answer.Outcome = ledger.Unsent
 	}
 	switch {
-	case e.interrupted || e.dropped: // a drop that net/http would repeat is routine
+	case e.interrupted || e.dropped && !isRepeat: // a first drop is routine, and is repeated
 	case e.unopened:
 		r.Sign, r.Failure = gate.Unreachable, e.Error()
 	case e.arrived:

@@ -205,8 +205,8 @@ func repeatDropped(next stage) stage {
 		if !ok || !failure.dropped || !canRewind(req) {
 			return resp, err
 		}
-		c.avoidIdle = !failure.http2
-		defer func() { c.avoidIdle = false }()
+		c.repeating = failure
+		defer func() { c.repeating = nil }()
 		if failure.http2 {
 			// A server resets the streams over its limit, which a new connection does not
 			// know yet. Their repeats would meet the same fate if they all went at once.

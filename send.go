@@ -43,7 +43,7 @@ func (s sender) do(c *call, req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	limit := newTimeLimit(s.timeout, cancel)
 	release := func() { limit.timer.Stop(); cancel(nil) }
-	watch := &wireWatch{cancel: cancel, avoidIdle: c.avoidIdle}
+	watch := &wireWatch{cancel: cancel, avoidIdle: c.repeating != nil && !c.repeating.http2}
 
 	out := req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
 	out.Header = cloneHeader(out.Header)

@@ -39,10 +39,10 @@ func TestRetryStage(t *testing.T) {
 		replies []reply
 		want    string
 	}{
-		"a retry keeps its place":              {[]reply{refusal("1").late(ms), {}}, "aabc"},
-		"but not for its last attempt":         {[]reply{refusal("1").late(ms), refusal("1"), {}}, "aabca"},
-		"nor after a source's 429":             {[]reply{sourceRefusal.late(ms), {}}, "abca"},
-		"nor if its connection would not open": {[]reply{dialFailure.late(ms), {}}, "abca"},
+		"a retry keeps its place":                   {[]reply{refusal("1").late(ms), {}}, "aabc"},
+		"but not for its last attempt":              {[]reply{refusal("1").late(ms), refusal("1"), {}}, "aabca"},
+		"nor after a source's 429":                  {[]reply{sourceRefusal.late(ms), {}}, "abca"},
+		"a connection that would not open keeps it": {[]reply{dialFailure.late(ms), dialFailure, {}}, "aaabc"},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			s := newScript(c.replies...)
@@ -256,15 +256,15 @@ func TestWhatTheTraceShows(t *testing.T) {
 		}
 		wantSentAt(t, base.script, 0)
 	})
-	bubble(t, "ten drops are an outage, although it is we who cancel them", func(t *testing.T) {
-		base := &tracedBase{script: newScript(reply{}), lines: append(slices.Repeat([]string{"ask new write ask"}, 10), served)}
-		for client := base.client(unifapi.WithTransport(base)); len(base.sends()) < 11; {
+	bubble(t, "ten calls that are dropped twice are an outage, although it is we who cancel them", func(t *testing.T) {
+		base := &tracedBase{script: newScript(reply{}), lines: append(slices.Repeat([]string{"ask new write ask"}, 20), served)}
+		for client := base.client(unifapi.WithTransport(base)); len(base.sends()) < 21; {
 			get(t.Context(), client, "/x")
 		}
-		wantSentAt(t, base.script, append(make([]time.Duration, 10), sec)...)
+		wantSentAt(t, base.script, append(make([]time.Duration, 20), sec)...)
 	})
-	for timeout, repeats := range map[time.Duration][]time.Duration{time.Hour: {ms, 51 * ms, 101 * ms}, 81 * ms: {ms, 21 * ms, 21 * ms}} {
-		bubble(t, "HTTP/2 repeats go 50 ms apart, or within a quarter of their time: "+timeout.String(), func(t *testing.T) {
+	for timeout, repeats := range map[time.Duration][]time.Duration{time.Hour: {ms, 51 * ms, 101 * ms}, 81 * ms: {ms, ms, 51 * ms}} {
+		bubble(t, "HTTP/2 repeats go 50 ms apart, if they have the time: "+timeout.String(), func(t *testing.T) {
 			const reset = "ask new h2 write pause ask"
 			base := &tracedBase{script: newScript(quota(600, 599)), lines: []string{served, reset, reset, reset, served}}
 			client := base.client(unifapi.WithTransport(base))

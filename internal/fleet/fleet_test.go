@@ -429,6 +429,7 @@ func TestOutages(t *testing.T) {
 	})
 	for _, c := range []struct{ patience, alone time.Duration }{{200 * ms, 150 * ms}, {800 * ms, 400 * ms}} {
 		run(t, "an urgent call goes alone once the swap is overdue and half its time is gone: "+c.patience.String(), func(s *script) {
+			s.call(left(59))
 			s.store.SetFault(sim.Hung)
 			began := time.Now()
 			claim := func() ledger.Claim {

@@ -50,41 +50,35 @@ func TestLastFailure(t *testing.T) {
 		{Result{Sign: Failing, Failure: "502"}, "502"},
 		{Result{Sign: NoSign}, "502"},
 		{Result{Sign: Reachable, Failure: "401"}, "401"},
-		{Result{Sign: Reachable, Mock: true}, ""},
+		{Result{Sign: Reachable}, ""},
 	} {
-		if h.noteResult(time.Time{}, Slot{}, step.result); h.lastFailure != step.want {
+		if h.noteResult(time.Time{}, false, step.result); h.lastFailure != step.want {
 			t.Errorf("step %d: got %q, want %q", i, h.lastFailure, step.want)
 		}
 	}
 }
 
 func TestHiddenLimit(t *testing.T) {
+	// A step is the 429 of the first attempt that was sent as this number, or of a retry if 0.
 	type step struct {
-		at        time.Duration
-		retry     bool
-		got, want ledger.Outcome
+		at, wait time.Duration
+		number   int
+		pauses   bool
 	}
-	var (
-		alone, pauses           = step{0, false, ledger.SourceRefused, ledger.SourceRefused}, step{0, false, ledger.SourceRefused, ledger.Refused}
-		retryAlone, retryPauses = step{0, true, ledger.SourceRefused, ledger.SourceRefused}, step{0, true, ledger.SourceRefused, ledger.Refused}
-		served, retryServed     = step{0, false, ledger.Answered, ledger.Answered}, step{0, true, ledger.Answered, ledger.Answered}
-		dropped                 = step{0, false, ledger.Dropped, ledger.Dropped}
-	)
-	after := func(d time.Duration, s step) step { s.at = d; return s }
+	row := []step{{number: 1}, {number: 2}, {number: 3, pauses: true}}
 	for name, steps := range map[string][]step{
-		"the third refusal in a row pauses the key": {alone, alone, dropped, pauses, pauses},
-		"an answer breaks the row":                  {alone, alone, served, alone, alone, pauses},
-		"retries neither count nor break it":        {alone, retryAlone, retryAlone, retryServed, alone, pauses},
-		"inputs that always fail pause nothing":     {alone, alone, pauses, retryAlone, served, retryAlone, alone},
-		"a retry that gets through confirms it":     {alone, alone, pauses, retryServed, served, retryPauses, pauses},
-		"it is kept for three minutes after the last refusal": {
-			alone, alone, pauses, retryServed, after(179*sec, retryPauses), after(358*sec, retryPauses), after(538*sec, retryAlone),
-		},
+		"the third in a row pauses the key":     append(row, step{number: 4, wait: time.Minute, pauses: true}),
+		"in whatever order they are answered":   {{number: 1}, {number: 3}, {number: 2, pauses: true}},
+		"or backwards":                          {{number: 3}, {number: 2}, {number: 1, pauses: true}},
+		"a call between them breaks the row":    {{number: 1}, {number: 2}, {number: 4}, {number: 5}},
+		"retries do not count":                  {{number: 1}, {}, {}, {number: 2}},
+		"afterwards, brief waits pause the key": append(row, step{wait: 5 * sec, pauses: true}, step{wait: 6 * sec}, step{number: 9, pauses: true}),
+		"for three minutes":                     append(row, step{at: 179 * sec, pauses: true}, step{at: 180 * sec}),
 	} {
 		var h hiddenLimit
 		for i, s := range steps {
-			if got := h.judge(time.Unix(0, 0).Add(s.at), s.retry, s.got); got != s.want {
-				t.Errorf("%s, step %d: got outcome %v, want %v", name, i, got, s.want)
+			if got := h.judge(time.Unix(0, 0).Add(s.at), s.number, ledger.Answer{Outcome: ledger.SourceRefused, Wait: s.wait}); (got == ledger.Refused) != s.pauses {
+				t.Errorf("%s, step %d: got outcome %v", name, i, got)
 			}
 		}
 	}

@@ -139,18 +139,17 @@ func TestHolds(t *testing.T) {
 		call   call
 		until  time.Duration
 	}{
-		"for an interval": {Unlimited{}, call{lane: lane(time.Hour, 0)}, time.Hour},
-		"for an outage":   {Unlimited{}, call{lane: lane(0, 0), result: unreachable}, sec},
-		"for the budget":  {new(Local), call{lane: lane(0, 0), result: Result{Answer: ledger.Answer{Outcome: ledger.Dropped}}}, 65 * sec},
+		"for an interval":   {Unlimited{}, call{lane: lane(time.Hour, 0)}, time.Hour},
+		"through a silence": {new(Local), call{lane: lane(0, 0), result: unreachable}, 90 * sec},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				g := New(c.budget)
 				c.call.run(g, time.Now())
 				time.Sleep(c.until - ms)
-				before := g.Holds()
-				if time.Sleep(2 * ms); !before || g.Holds() {
-					t.Errorf("Holds is %v just before %v, and %v just after", before, c.until, g.Holds())
+				before := !g.Idle(c.call.lane)
+				if time.Sleep(2 * ms); !before || !g.Idle(c.call.lane) {
+					t.Errorf("the lane is kept: %v just before %v, and %v just after", before, c.until, !g.Idle(c.call.lane))
 				}
 			})
 		})

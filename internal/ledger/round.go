@@ -103,12 +103,9 @@ func (l Ledger) blindSlots() int {
 }
 
 // holdLimit is when a claimant with this MaxHold stops believing in a hold. It
-// always sits out an ordinary silence, since breaking one would cost the others.
+// always sits out a silence of up to a minute, since breaking one would cost the others.
 func (l Ledger) holdLimit(maxHold time.Duration) time.Time {
-	switch {
-	case l.Policy.Refills:
-		maxHold = max(maxHold, l.Policy.Window+transit)
-	case l.Policy.Window > 0: // it was not stated, and may be only a long reset
+	if l.Policy.Window > 0 {
 		maxHold = max(maxHold, min(l.Policy.Window, defaultWindow)+transit)
 	}
 	return l.LastStamp.Add(maxHold)
