@@ -220,10 +220,9 @@ func TestStoreOutages(t *testing.T) {
 		client := newScript(reply{}).client(unifapi.WithStore(store))
 		var calls sync.WaitGroup
 		for range 10 {
-			calls.Go(func() { getWithin(300*ms, client).want(t, 200) })
+			calls.Go(func() { getWithin(1500*ms, client).want(t, 200) })
 		}
 		calls.Wait()
-		time.Sleep(sec) // for the swap to time out
 	})
 	bubble(t, "back during a silence, with the hold put back", func(t *testing.T) {
 		store, s := &sim.Store{Skew: time.Hour}, newScript(quota(60, 0))

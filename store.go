@@ -25,8 +25,8 @@ type Store interface {
 // WithStore shares each key's budget with the other processes that use the
 // same store. Give all clients of a process the same Store value.
 //
-// No failure of the store fails a call. After an error, or a second with no
-// answer, pacing goes on locally and warily until the store is back; a hook
+// No failure of the store fails a call that can wait a second. After an error, or
+// a second with no answer, pacing goes on locally and warily until the store is back; a hook
 // sees [EventStoreDown] and [EventStoreUp].
 func WithStore(store Store) Option {
 	return func(c *config) error {

@@ -114,7 +114,7 @@ func TestTiming(t *testing.T) {
 		"a slower answer counts":   {ledger.Answered, []time.Duration{2 * sec, 10 * sec}, 80 * sec, 90 * sec},
 		"a faster one counts less": {ledger.Answered, []time.Duration{10 * sec, 2 * sec}, 82 * sec, 91 * sec},
 	} {
-		var timing timing
+		timing := timing{heldAt: since}
 		for _, took := range c.took {
 			timing.note("", took, c.outcome)
 		}

@@ -143,9 +143,11 @@ func (l *Ledger) count(got reading, a Answer, limitChanged bool) {
 	reset := got.Arrived.Add(min(l.allowForOthers(delay, got.Remaining), a.MaxHold))
 
 	// Answers come in any order. A call was counted after the newest one if its count
-	// is lower, or if it was sent after that one's answer had come.
+	// is lower, or if it was sent after that one's answer had come. But a lower count may
+	// also be the late answer to a call from before the limit was raised.
+	lower := got.Remaining < r.Newest.Remaining && (!limitChanged || got.Sent.After(r.Newest.Sent))
 	switch {
-	case got.Remaining < r.Newest.Remaining || got.Sent.After(r.Newest.Arrived):
+	case lower || got.Sent.After(r.Newest.Arrived):
 		r.Newest, r.Reset = got, reset
 		l.Policy.ResetSlides = delay >= l.window()
 		if got.Sent.After(r.CountedBy) {
