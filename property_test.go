@@ -84,14 +84,8 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 		mayRunOut := !slices.Contains(rapid.SliceOfN(rapid.Bool(), 5, 5).Draw(t, "may run out"), false) // one in 32
 		rapid.SyncTest(t, func(t *rapid.T) {
 			server := unifapitest.NewMemoryServer(config)
+			defer time.AfterFunc(raiseAt, func() { server.SetQuota(config.Quota + raiseBy) }).Stop()
 			w := &world{server: server, history: history, quota: config.Quota, mayRunOut: mayRunOut}
-			// A count from before a raise, if it arrives after one from after it, can
-			// end a silence early. So the quota is raised only with no call under way.
-			defer time.AfterFunc(raiseAt, func() {
-				if w.underWay.Load() == 0 {
-					server.SetQuota(config.Quota + raiseBy)
-				}
-			}).Stop()
 			client := server.Client(unifapi.WithTransport(w), unifapi.WithMaxRetries(0))
 
 			var calls sync.WaitGroup
@@ -134,7 +128,6 @@ type world struct {
 	history    []plan
 	quota      int
 	travelling sync.WaitGroup
-	underWay   atomic.Int32
 	// Unless mayRunOut is set, a client that has had no usable answer gets one at once
 	// to the last call that the quota allows.
 	mayRunOut bool
@@ -158,9 +151,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	answers := make(chan *http.Response, 1)
-	w.underWay.Add(1)
 	w.travelling.Go(func() {
-		defer w.underWay.Add(-1)
 		defer close(answers)
 		time.Sleep(p.Transit)
 		if p.Fate != neverCounted {
