@@ -11,6 +11,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/unifapitest"
 )
 
 // burstWithin makes n calls at once, each of which must end in a 200 within d.
@@ -94,4 +95,17 @@ func TestAHurriedCallDoesNotBypassADistantStore(t *testing.T) {
 			wantServed(t, server, 60)
 		})
 	}
+}
+
+func TestACountFromBeforeARaiseIsNotTheNewest(t *testing.T) {
+	bubble(t, "anchored", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1, Handler: okHandler})
+		time.AfterFunc(sec/2, func() { server.SetQuota(5) })
+		w := &world{server: server, history: []plan{{Latency: 3 * sec}, {}, {Transit: 4 * sec}}}
+		client := server.Client(unifapi.WithTransport(w), unifapi.WithTaper(0))
+		startInOrder(t, client, 3)()
+		w.history = []plan{{Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}}
+		startInOrder(t, client, 5)()
+		wantServed(t, server, 8)
+	})
 }
