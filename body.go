@@ -65,8 +65,13 @@ func detach(ctx context.Context, resp *http.Response, patience time.Duration) *h
 		err = errors.New("unifapi: the body of a response that was to be retried is over 1 MiB")
 	}
 	kept := *resp
-	kept.Body, resp.Body = io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{cmp.Or(err, io.EOF)})), http.NoBody
+	kept.Body, resp.Body = memoryBody(data, err), http.NoBody
 	return &kept
+}
+
+// memoryBody returns a body that yields data, and then err or else io.EOF.
+func memoryBody(data []byte, err error) io.ReadCloser {
+	return io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{cmp.Or(err, io.EOF)}))
 }
 
 // buffer reads and closes a body of up to maxBuffer bytes. For a longer one it

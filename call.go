@@ -7,6 +7,7 @@ import (
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/share"
 )
 
 // A stage is one step of a call's way to the server. Like a RoundTripper, it does
@@ -26,6 +27,14 @@ type call struct {
 	answer ledger.Answer // to the last send
 	// billable is set once the API may have charged for the call.
 	billable bool
+	// These are set for a call that shares: the item that it wants, the name of that in the
+	// cache, and what came of it.
+	item     *share.Item
+	cacheKey share.Key
+	shared   share.Result
+	// flight is set if this is the call that others share.
+	flight *flight
+
 	// traced is set if net/http reported on the last send, as it does not for a mock.
 	traced bool
 	// repeating is set while a dropped request is repeated, to how it was dropped.

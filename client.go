@@ -42,6 +42,9 @@ type config struct {
 	retryServerErrors bool
 	taper             float64
 	interval          time.Duration
+	batching          bool
+	cache             Store
+	maxAge            time.Duration
 	hooks             []func(context.Context, Event)
 }
 

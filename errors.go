@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/unifapi/unifapi/internal/gate"
 )
 
 // ErrNotSent is matched by each failure of a call that the API cannot have
@@ -21,6 +23,14 @@ type DeadlineError struct {
 
 	wait        time.Duration // from the failure to RetryAt
 	lastFailure string        // of the key's last call, if it failed
+}
+
+// deadlineError turns the gate's account of a deadline into ours, and passes on any other.
+func deadlineError(err error) error {
+	if late, ok := err.(*gate.LateError); ok { //nolint:errorlint // a wrapped one is another call's
+		return &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure}
+	}
+	return err
 }
 
 // Error says when the call's turn would have come. If the key's calls are failing, as

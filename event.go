@@ -25,6 +25,9 @@ const (
 	EventStoreDown EventKind = "store_down"
 	// EventStoreUp reports that sharing has resumed.
 	EventStoreUp EventKind = "store_up"
+	// EventCacheError reports that the cache's store failed with Event.Err, so that the
+	// call was a miss or its answer was not kept.
+	EventCacheError EventKind = "cache_error"
 )
 
 // Event is one thing that the client did. It holds neither the key nor the query.
@@ -42,8 +45,8 @@ type Event struct {
 	Err        error
 }
 
-// WithHook calls hook for each [Event]. It runs on the
-// calling goroutine, so it must be quick and safe for concurrent use. It may
+// WithHook calls hook for each [Event]. It runs on the goroutine that makes
+// the call, so it must be quick and safe for concurrent use. It may
 // call [Transport.Snapshot]. Each use of the option adds a hook.
 func WithHook(hook func(Event)) Option {
 	return func(c *config) error {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"net/http"
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
@@ -20,6 +21,13 @@ type credential struct {
 	// header is a func so that no fmt verb or reflection can print the key.
 	header func() string
 	id     keyID
+}
+
+// addTo returns a copy of header that carries the key.
+func (c credential) addTo(header http.Header) http.Header {
+	header = cloneHeader(header)
+	header["Authorization"] = []string{c.header()}
+	return header
 }
 
 var errNoKey = errors.New("no API key: pass one to NewClient, or set the request's Authorization header")

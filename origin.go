@@ -53,6 +53,11 @@ func (o *origin) contains(u *url.URL) bool {
 	return u.Scheme == o.base.Scheme && strings.EqualFold(u.Hostname(), o.host) && portOf(u) == o.port
 }
 
+// operationPath returns u's path below the base URL, or false if it lies elsewhere.
+func (o *origin) operationPath(u *url.URL) (string, bool) {
+	return strings.CutPrefix(u.EscapedPath(), o.base.EscapedPath())
+}
+
 func hostless(u *url.URL) bool {
 	return u.Scheme == "" && u.Host == ""
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -38,17 +39,25 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	defer p.release()
 	defer p.announce(c)
 	queued := time.Now()
-	slot, err := p.gate.Acquire(req.Context(), gate.Request{
+	request := gate.Request{
 		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
 		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
 		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
-	})
-	if late, ok := errors.AsType[*gate.LateError](err); ok {
-		err = &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure}
 	}
+	if c.flight != nil {
+		request.Party = c.flight
+	}
+	slot, err := p.gate.Acquire(req.Context(), request)
 	if err != nil {
 		closeBody(req.Body)
-		return nil, err
+		return nil, deadlineError(err)
+	}
+	if c.flight != nil {
+		if req, err = c.flight.board(req, math.MaxInt); err != nil {
+			p.gate.Release(slot, gate.Result{Answer: ledger.Answer{Outcome: ledger.Unsent}})
+			return nil, err
+		}
+		c.req = req
 	}
 
 	sent := time.Now()

@@ -55,7 +55,7 @@ func (r *retrier) do(c *call, req *http.Request) (*http.Response, error) {
 	case a.waiting:
 		return a.giveUp(c.stop.Interrupted(a.ctx))
 	case a.err == nil:
-		return nil, hideKeyIn(errors.Unwrap(err), http.Header{"Authorization": {c.key.header()}}) // http.Client could not read a redirect
+		return nil, hideKeyIn(errors.Unwrap(err), c.key.addTo(req.Header)) // http.Client could not read a redirect
 	}
 	if failure, ok := errors.AsType[*sendError](a.err); ok && !failure.declined {
 		return nil, a.err
@@ -125,6 +125,16 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 		a.billable = a.billable || !responseError(a.lastResp).free()
 	}
 	a.emit(event)
+	if a.flight != nil {
+		retryAt := time.Now().Add(plan.wait)
+		a.flight.Land(a.billable)
+		a.flight.Dismiss(func(c gate.Caller) error {
+			if c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
+				return &gate.LateError{RetryAt: retryAt}
+			}
+			return nil
+		})
+	}
 	return true, nil
 }
 
@@ -204,6 +214,9 @@ func repeatDropped(next stage) stage {
 		failure, ok := errors.AsType[*sendError](err)
 		if !ok || !failure.dropped || !canRewind(req) {
 			return resp, err
+		}
+		if c.flight != nil {
+			c.flight.Land(true)
 		}
 		c.repeating = failure
 		defer func() { c.repeating = nil }()

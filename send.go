@@ -46,8 +46,7 @@ func (s sender) do(c *call, req *http.Request) (*http.Response, error) {
 	watch := &wireWatch{cancel: cancel, avoidIdle: c.repeating != nil && !c.repeating.http2}
 
 	out := req.WithContext(httptrace.WithClientTrace(ctx, watch.trace()))
-	out.Header = cloneHeader(out.Header)
-	out.Header["Authorization"] = []string{c.key.header()}
+	out.Header = c.key.addTo(out.Header)
 	resp, err := stock.Or(s.base).RoundTrip(out)
 	limit.pause()
 	wire := watch.state()

@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// Store holds the state that lets several processes share a key's budget.
-// Package redisstore has one, and unifapitest.CheckStore tests one of yours.
+// Store holds the state that lets several processes share a key's budget, and
+// cached answers. Packages memstore, sqlitestore and redisstore each have one, and
+// unifapitest.CheckStore tests one of yours.
+//
+// The names of cached answers start with "cache:". A store that runs out of room may
+// evict those, and no others.
 //
 // A Store knows nothing of pacing. It must be safe for concurrent use, and of a
 // comparable type, such as a pointer.
@@ -30,13 +34,18 @@ type Store interface {
 // sees [EventStoreDown] and [EventStoreUp].
 func WithStore(store Store) Option {
 	return func(c *config) error {
-		switch v := reflect.ValueOf(store); {
-		case store == nil || v.Kind() == reflect.Pointer && v.IsNil():
+		switch {
+		case isNil(store):
 			return errors.New("WithStore: the store is nil")
-		case !v.Comparable():
+		case !reflect.ValueOf(store).Comparable():
 			return errors.New("WithStore: the store's type is not comparable; pass a pointer")
 		}
 		c.store = store
 		return nil
 	}
+}
+
+func isNil(store Store) bool {
+	v := reflect.ValueOf(store)
+	return store == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }

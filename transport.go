@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/cache"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/stock"
 )
@@ -38,9 +39,10 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 	return t
 }
 
-// chain links the stages, from the last to the first:
+// chain links the stages. A feature that is off adds none. Past the dotted arrow, a call
+// that several callers share runs on a goroutine of its own.
 //
-//	retry → repeat → pace → send
+//	merge → cache → await ⇢ retry → repeat → pace → send
 func (t *Transport) chain() stage {
 	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.base}
 	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
@@ -54,11 +56,20 @@ func (t *Transport) chain() stage {
 		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,
 		realTime: func(d time.Duration) time.Duration { return d }, next: repeatDropped(pace.do),
 	}
-	if _, ok := c.base.(stock.Replay); ok {
+	tape, taped := c.base.(stock.Tape)
+	if tape.Playing {
 		pace.source, pace.lane = budgetSource{unlimited: true}, laneSettings{}
 		retry.realTime = func(time.Duration) time.Duration { return 0 }
 	}
-	return retry.do
+	// A recording holds the calls as the program made them, whatever their timing.
+	if taped || !c.batching && c.cache == nil {
+		return retry.do
+	}
+	merge := &mergeStage{batching: c.batching, origin: &c.origin, next: awaitItem, alone: retry.do}
+	if c.cache != nil {
+		merge.next = (&cacheStage{cache.New(c.cache.Swap), c.maxAge, awaitItem}).do
+	}
+	return merge.do
 }
 
 // RoundTrip implements [http.RoundTripper]. It blocks until the quota allows

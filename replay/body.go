@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/unifapi/unifapi/internal/canonical"
 	"github.com/unifapi/unifapi/internal/coding"
 )
 
@@ -81,7 +82,7 @@ func (r *reader) read(b storedBody, header http.Header) (body []byte, err error)
 		return nil, nil
 	case !b.text.startsWith('"'):
 		return nil, fault("the text is not a JSON string")
-	case !isUnicode(b.text):
+	case !canonical.IsUnicode(b.text):
 		return nil, errGarbled
 	}
 	body = b.text.bytes()

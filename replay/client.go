@@ -98,7 +98,7 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 		t.Fatal(err)
 	}
 	return unifapi.NewClient(replayKey, append(newConfig(opts).client,
-		unifapi.WithTransport(stock.Replay{RoundTripper: newStrictPlayer(t, player)}), unifapi.WithPrivatePacer())...)
+		unifapi.WithTransport(stock.Tape{RoundTripper: newStrictPlayer(t, player), Playing: true}), unifapi.WithPrivatePacer())...)
 }
 
 // inProgress maps each file that is being recorded to the name of its test.
@@ -133,7 +133,7 @@ func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 			t.Error(err, salvage(recorder))
 		}
 	})
-	return unifapi.NewClient(key, append(c.client, unifapi.WithTransport(recorder))...)
+	return unifapi.NewClient(key, append(c.client, unifapi.WithTransport(stock.Tape{RoundTripper: recorder}))...)
 }
 
 // salvage keeps the calls of a failed recording, which were paid for, and says where.

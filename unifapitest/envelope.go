@@ -3,6 +3,7 @@ package unifapitest
 import (
 	"encoding/json"
 	"net/http"
+	"strconv"
 )
 
 // requestID is fixed, so that recordings of the stand-in are stable.
@@ -34,28 +35,54 @@ type failure struct {
 	Billing   map[string]int `json:"billing,omitempty"`
 }
 
-// charge pays for as many of the records as the balance covers. If it covers
-// none, charge answers 402 and reports false.
-func (s *Server) charge(w http.ResponseWriter, records int) (billing, bool) {
-	s.mu.Lock()
-	paid := min(records, max(s.config.Credits, 0))
-	s.config.Credits -= paid
-	s.counts.Charged += paid
-	b := billing{Credits: paid, Records: paid, Balance: s.config.Credits, Truncated: paid < records}
-	s.mu.Unlock()
-
-	if paid == 0 && records > 0 {
-		writeJSON(w, http.StatusPaymentRequired, map[string]failure{"error": {
-			Type: "insufficient_credits", Message: "The balance does not cover this call.", RequestID: requestID,
-			Billing: map[string]int{"credits_required": records, "balance_remaining": b.Balance},
-		}})
-		return b, false
+// Reply answers with one record in the API's envelope, and bills it. If the balance does
+// not cover that, it answers 402. Call it from a [Config.Handler].
+func Reply[T any](w http.ResponseWriter, r *http.Request, record T) {
+	if b, ok := charge(w, r, 1); ok {
+		writeJSON(w, http.StatusOK, envelope[T]{RequestID: requestID, Data: record, Billing: b})
 	}
-	return b, true
 }
 
-func writeError(w http.ResponseWriter, status int, kind, message string) {
-	writeJSON(w, status, map[string]failure{"error": {Type: kind, Message: message, RequestID: requestID}})
+// ReplyError answers with one of the API's errors, which is free. The API's types
+// include "not_found", "validation_error" and "upstream_unavailable".
+func ReplyError(w http.ResponseWriter, status int, errorType, message string) {
+	writeJSON(w, status, map[string]failure{"error": {Type: errorType, Message: message, RequestID: requestID}})
+}
+
+// serverKey finds the Server in the context of a request that it has let in.
+type serverKey struct{}
+
+// charge pays for as many of the records as the balance and the request's cap allow. If
+// that is none, charge answers 402 and reports false.
+func charge(w http.ResponseWriter, r *http.Request, records int) (billing, bool) {
+	s, ok := r.Context().Value(serverKey{}).(*Server)
+	if !ok {
+		panic("unifapitest: only the Handler of a Server can bill a call")
+	}
+	s.mu.Lock()
+	price, balance := max(records, s.config.MinCredits), max(s.config.Credits, 0)
+	allowed := balance
+	if limit, err := strconv.ParseFloat(r.Header.Get("X-Unifapi-Max-Credits"), 64); err == nil && limit < float64(price) {
+		if allowed = min(allowed, int(max(limit, 0))); s.config.RefuseOverCap {
+			allowed = 0
+		}
+	}
+	var b billing
+	if ok = allowed >= max(min(records, 1), s.config.MinCredits); ok {
+		b = billing{Credits: min(price, allowed), Records: min(records, allowed), Truncated: allowed == balance && allowed < records}
+	}
+	s.config.Credits -= b.Credits
+	s.counts.Charged += b.Credits
+	b.Balance = s.config.Credits
+	s.mu.Unlock()
+
+	if !ok {
+		writeJSON(w, http.StatusPaymentRequired, map[string]failure{"error": {
+			Type: "insufficient_credits", Message: "The balance does not cover this call.", RequestID: requestID,
+			Billing: map[string]int{"credits_required": price, "balance_remaining": b.Balance},
+		}})
+	}
+	return b, ok
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {

@@ -10,7 +10,9 @@ package unifapitest
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -56,13 +58,20 @@ type Config struct {
 	Window time.Duration
 	// Latency is how long a call takes after the limiter has let it in.
 	Latency time.Duration
-	// Credits is the balance that the sample operations spend, at one credit a
-	// record, for all keys together. The default is 1,000,000.
+	// Credits is the balance, for all keys together. The default is 1,000,000.
 	Credits int
+	// MinCredits is the least that a call costs. Above that, a record costs one credit.
+	MinCredits int
+	// RefuseOverCap answers 402 to a call that would cost more than its
+	// X-Unifapi-Max-Credits. By default such a call is cut short, with no sign of that.
+	RefuseOverCap bool
+	// Batches says how the sample operations treat a batch.
+	Batches Batches
 	// Keys are the keys that are accepted. By default any key is.
 	Keys []string
 	// Handler serves the calls that are let in. The default serves the sample
-	// operations that [Server] lists.
+	// operations that [Server] lists. Yours can answer with [Reply], [ReplyPage] and
+	// [ReplyError]. It also runs for a call whose caller has gone, as that is billed.
 	Handler http.Handler
 }
 
@@ -71,7 +80,7 @@ type Counts struct {
 	Served       int // let in, whatever the handler then answered
 	Refused      int // answered 429
 	Unauthorized int // answered 401
-	Charged      int // credits, by the sample operations
+	Charged      int // credits
 }
 
 // Server is a stand-in UnifAPI. It is safe for concurrent use.
@@ -79,6 +88,13 @@ type Counts struct {
 // Without a Handler it serves these operations, and 404 for any other:
 //
 //	GET  /x/users/by/username/{username}  a profile; 404 if the name starts with "missing"
+//	GET  /x/users/{id}                    a profile; 404 if the id starts with 404404
+//	GET  /x/tweets/{id}                   a post; likewise
+//	GET  /tiktok/videos/{id}              a video; likewise
+//	GET  /x/users/by?usernames=a,b        the batch forms of those four; see [Batches]
+//	GET  /x/users?ids=1,2
+//	GET  /x/tweets?ids=1,2
+//	POST /tiktok/videos/batch
 //	GET  /x/users/{id}/tweets             25 posts, by max_results (10) and pagination_token
 //	GET  /tiktok/search/videos            95 videos, by limit (20) and cursor
 //	POST /seo/keywords/ideas              250 keywords, by limit (100) and offset
@@ -96,6 +112,7 @@ type Server struct {
 	mu       sync.Mutex
 	limiters map[string]*limiter.Limiter
 	counts   Counts
+	random   *rand.Rand // with a fixed seed
 }
 
 // NewServer starts a server on loopback. Close it when done. It panics on a
@@ -122,7 +139,7 @@ func NewMemoryServer(config Config) *Server {
 	if config.Rule < Anchored || config.Rule > Bucket {
 		panic(fmt.Sprintf("unifapitest: there is no rule %d", int(config.Rule)))
 	}
-	s := &Server{URL: "http://unifapi.test", config: config, limiters: map[string]*limiter.Limiter{}}
+	s := &Server{URL: "http://unifapi.test", config: config, limiters: map[string]*limiter.Limiter{}, random: rand.New(rand.NewPCG(1, 1))}
 	if config.Handler == nil {
 		s.config.Handler = s.samples()
 	}
@@ -185,13 +202,12 @@ func (s *Server) SetCredits(credits int) {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch s.admit(w.Header(), r) {
 	case http.StatusUnauthorized:
-		writeError(w, http.StatusUnauthorized, "unauthorized", "The API key is missing or not valid.")
+		ReplyError(w, http.StatusUnauthorized, "unauthorized", "The API key is missing or not valid.")
 	case http.StatusTooManyRequests:
-		writeError(w, http.StatusTooManyRequests, "rate_limited", "This API key has used its quota.")
+		ReplyError(w, http.StatusTooManyRequests, "rate_limited", "This API key has used its quota.")
 	default:
-		if halt.Sleep(r.Context(), s.config.Latency) == nil {
-			s.config.Handler.ServeHTTP(w, r)
-		}
+		_ = halt.Sleep(r.Context(), s.config.Latency) // a call that is cut off is still billed
+		s.config.Handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, s)))
 	}
 }
 

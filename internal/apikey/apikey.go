@@ -2,6 +2,7 @@
 package apikey
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
 	"fmt"
@@ -64,6 +65,11 @@ func Pattern(keys []string) *regexp.Regexp {
 		return nil
 	}
 	return regexp.MustCompile(strings.Join(patterns, "|"))
+}
+
+// Quoted reports whether text holds a key that header carries.
+func Quoted(text []byte, header http.Header) bool {
+	return !bytes.Equal(Hide(text, header), text)
 }
 
 // Hide returns text with each key that header carries replaced by Redacted. If

@@ -50,7 +50,7 @@ type Failure struct {
 	Receipt
 	Type    string            `json:"type"`
 	Message string            `json:"message"`
-	Issues  []json.RawMessage `json:"issues"`
+	Issues  []json.RawMessage `json:"issues,omitempty"`
 }
 
 // Envelope is an answer whose data is a T. A member that is absent or null

@@ -54,31 +54,47 @@ func (t *timing) note(operation string, took time.Duration, outcome ledger.Outco
 	t.latency[operation] = max(took, slowest-(slowest-took)/8)
 }
 
-// harmlessUntil is how long w can wait and still be taken for a call sent at once.
-func (w *waiter) harmlessUntil() time.Time {
-	return w.since.Add(time.Duration(harmlessWait * float64(w.deadline.Sub(w.since))))
+// Caller is since when somebody has waited for a call, and until when they can.
+type Caller struct {
+	Since    time.Time
+	Deadline time.Time // zero for none
+}
+
+// HarmlessUntil is how long a caller with a deadline can wait at next to no cost.
+func (c Caller) HarmlessUntil() time.Time {
+	return c.Since.Add(time.Duration(harmlessWait * float64(c.Deadline.Sub(c.Since))))
+}
+
+// Party is callers who share one call. The gate calls it under the gate's lock.
+type Party interface {
+	// MostPressed returns the caller whose deadline comes first.
+	MostPressed() Caller
+	// Changed receives when another caller may have become the most pressed.
+	Changed() <-chan struct{}
+	// Dismiss sends away each caller with a deadline for whom why returns an error.
+	Dismiss(why func(Caller) error)
 }
 
 // urgentAt is when w stops waiting for mere precautions: learning and the taper.
 func (t *timing) urgentAt(w *waiter) time.Time {
 	latency, known := t.latency[w.Operation]
 	if !known {
-		return w.harmlessUntil()
+		return w.HarmlessUntil()
 	}
-	return w.deadline.Add(-max(2*latency, MinTimeLeft))
+	return w.Deadline.Add(-max(2*latency, MinTimeLeft))
 }
 
-// cutoff is when it becomes better to fail w unsent than to send it.
-func (t *timing) cutoff(w *waiter, needsNewRound bool) time.Time {
+// cutoff is when it becomes better to fail a call unsent than to send it.
+func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Time {
 	var needs time.Duration
-	if needsNewRound || !t.heldAt.Before(w.since) {
-		needs = t.latency[w.Operation]
+	if needsNewRound || !t.heldAt.Before(c.Since) {
+		needs = t.latency[operation]
 	}
-	if needsNewRound || !t.closedAt.Before(w.since) {
+	if needsNewRound || !t.closedAt.Before(c.Since) {
 		needs = max(needs, MinTimeLeft)
 	}
-	cutoff := latest(w.deadline.Add(-needs), w.harmlessUntil())
-	if last := w.deadline.Add(-leaveEarly); last.Before(cutoff) {
+	cutoff := latest(c.Deadline.Add(-needs), c.HarmlessUntil())
+	if last := c.Deadline.Add(-leaveEarly); last.Before(cutoff) {
 		return last
 	}
 	return cutoff
@@ -109,17 +125,29 @@ func (g *Gate) dismissLate(now time.Time, view ledger.View, w *waiter) {
 }
 
 func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
-	if w.deadline.IsZero() || w.element == nil {
+	if w.Deadline.IsZero() || w.element == nil {
 		return
 	}
 	at := g.earliest(now, view, w)
-	if at.Before(g.timing.cutoff(w, view.Earliest(g.queue.ahead(w)) > 0)) {
+	late := func(c Caller) error {
+		if at.Before(g.timing.cutoff(w.Operation, c, view.Earliest(g.queue.ahead(w)) > 0)) {
+			return nil
+		}
+		if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came
+			return &LateError{latest(at, now.Add(view.Recheck)), w.Lane.health.lastFailure}
+		}
+		return &LateError{at, w.Lane.health.lastFailure}
+	}
+	err := late(w.Caller)
+	switch {
+	case err == nil:
+		return
+	case w.Party != nil:
+		w.Party.Dismiss(late)
+		w.Caller = w.Party.MostPressed()
 		return
 	}
-	if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came
-		at = latest(at, now.Add(view.Recheck))
-	}
-	w.err = &LateError{RetryAt: at, LastFailure: w.Lane.health.lastFailure}
+	w.err = err
 	g.queue.remove(w)
 	w.signal()
 }

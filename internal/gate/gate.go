@@ -45,6 +45,9 @@ type Request struct {
 	Retry bool
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
+	// Party is set if several callers share the call. Their deadlines then count, and
+	// not the context's.
+	Party Party
 	// OnWait is called once if the call has to queue, with the wait that is certain.
 	OnWait func(atLeast time.Duration)
 }
@@ -65,8 +68,13 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
-	w := &waiter{Request: r, since: time.Now()}
-	w.deadline, _ = ctx.Deadline()
+	w := &waiter{Request: r, Caller: Caller{Since: time.Now()}}
+	var partyChanged <-chan struct{}
+	if r.Party == nil {
+		w.Deadline, _ = ctx.Deadline()
+	} else {
+		partyChanged = r.Party.Changed()
+	}
 	// With nobody to wait for, concurrent calls need not wait for each other.
 	if claim, alone := g.arrive(w); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
 		if ticket, ok := g.budget.Take(claim); ok {
@@ -75,7 +83,7 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	}
 	g.locked(func() { g.queue.push(w) })
 	defer g.locked(func() { g.queue.remove(w) })
-	return g.wait(ctx, w)
+	return g.wait(ctx, w, partyChanged)
 }
 
 // arrive gives w a place, and reports whether only the budget can hold it back.
@@ -83,11 +91,11 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	return g.claim(w, w.since), g.queue.length == 0 && !w.Lane.health.inOutage(w.since)
+	return g.claim(w, time.Now()), g.queue.length == 0 && !w.Lane.health.inOutage(w.Since)
 }
 
 // wait sleeps in the queue until w has a slot or must give up.
-func (g *Gate) wait(ctx context.Context, w *waiter) (Slot, error) {
+func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}) (Slot, error) {
 	timer := time.NewTimer(ledger.LongestHold)
 	defer timer.Stop()
 	for announced := false; ; {
@@ -113,6 +121,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter) (Slot, error) {
 		case <-ctx.Done():
 		case <-w.Stop.Done():
 		case <-w.wake:
+		case <-partyChanged:
 		case <-timer.C:
 		}
 	}

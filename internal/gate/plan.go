@@ -43,8 +43,8 @@ func (g *Gate) plan(w *waiter) plan {
 	if w.err != nil {
 		return plan{err: w.err}
 	}
-	if !w.deadline.IsZero() {
-		remind(g.timing.cutoff(w, false))
+	if !w.Deadline.IsZero() {
+		remind(g.timing.cutoff(w.Operation, w.Caller, false))
 		if !p.claim.Urgent {
 			remind(g.timing.urgentAt(w))
 		}
@@ -75,15 +75,18 @@ func (g *Gate) holdLane(lane *Lane, now time.Time, gap time.Duration) {
 
 // claim describes w to the budget.
 func (g *Gate) claim(w *waiter, now time.Time) ledger.Claim {
-	c := ledger.Claim{Behind: max(w.Lane.waiters.Len()-1, 0), Waited: now.Sub(w.since), Interval: w.Lane.Interval, MaxHold: w.Lane.MaxHold}
+	if w.Party != nil {
+		w.Caller = w.Party.MostPressed()
+	}
+	c := ledger.Claim{Behind: max(w.Lane.waiters.Len()-1, 0), Waited: now.Sub(w.Since), Interval: w.Lane.Interval, MaxHold: w.Lane.MaxHold}
 	for _, lane := range g.queue.lanes {
 		c.MaxHold = max(c.MaxHold, lane.MaxHold) // nobody cuts a hold short while others keep it
 	}
 	if w.Lane.health.inOutage(now) {
 		c.Behind = 0
 	}
-	if !w.deadline.IsZero() {
-		c.Patience, c.Urgent = max(w.deadline.Sub(now), 1), !now.Before(g.timing.urgentAt(w))
+	if !w.Deadline.IsZero() {
+		c.Patience, c.Urgent = max(w.Deadline.Sub(now), 1), !now.Before(g.timing.urgentAt(w))
 	}
 	return c
 }

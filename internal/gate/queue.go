@@ -42,13 +42,12 @@ type Spacer interface {
 // waiters holds nothing tied to a testing/synctest bubble.
 type waiter struct {
 	Request
-	since    time.Time
-	deadline time.Time // zero for none
-	element  *list.Element
-	rank     int  // see queue.ahead
-	taking   bool // it has used up its lane's Interval, so nobody is put before it
-	wake     chan struct{}
-	err      error // why the queue threw it out
+	Caller  // of a party, the one that is most pressed
+	element *list.Element
+	rank    int  // see queue.ahead
+	taking  bool // it has used up its lane's Interval, so nobody is put before it
+	wake    chan struct{}
+	err     error // why the queue threw it out
 }
 
 func (w *waiter) signal() {

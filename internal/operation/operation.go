@@ -2,7 +2,10 @@
 // operations.
 package operation
 
-import "strings"
+import (
+	"encoding/json"
+	"strings"
+)
 
 // Facts describes one operation. The zero value fits most operations, and is
 // assumed for those that the table does not list.
@@ -10,6 +13,10 @@ type Facts struct {
 	// Unpaged is true for a POST that has data.results but takes no offset, so
 	// that its one answer is all there is.
 	Unpaged bool
+	// Samples is true for an operation that people repeat to get another answer.
+	Samples bool
+	// SamplesWith names a member of the body that makes the operation such a one.
+	SamplesWith string
 
 	cursorParams []string
 }
@@ -24,26 +31,33 @@ func (f Facts) CursorParams() []string {
 	return f.cursorParams
 }
 
-var unpaged = Facts{Unpaged: true}
+var unpaged, samples = Facts{Unpaged: true}, Facts{Samples: true}
 
-// table is searched in order. A path that ends in * matches as a prefix.
+// table is searched in order. A path that ends in * matches as a prefix, and an empty
+// method matches any.
 var table = []struct {
 	method, path string
 	facts        Facts
 }{
 	{"GET", "x/*", Facts{cursorParams: []string{"pagination_token", "next_token", "cursor"}}},
 
+	{"", "geo/answers", samples},
+	{"", "tiktok/feed/recommended", samples},
+	{"", "instagram/explore", samples},
+	{"", "instagram/reels/recommended", samples},
+	{"", "reddit/feed/home", samples},
+
 	{"POST", "events/search", unpaged},
 	{"POST", "hotels/search", unpaged},
 	{"POST", "local/search", unpaged},
 	{"POST", "maps/search", unpaged},
 	{"POST", "news/search", unpaged},
-	{"POST", "geo/serp", unpaged},
+	{"", "geo/serp", Facts{Unpaged: true, Samples: true}},
 	{"POST", "geo/keywords/search-volume", unpaged},
 	{"POST", "geo/mentions/cross-aggregated-metrics", unpaged},
 	{"POST", "geo/mentions/top-domains", unpaged},
 	{"POST", "geo/mentions/top-pages", unpaged},
-	{"POST", "seo/serp", unpaged},
+	{"", "seo/serp", Facts{Unpaged: true, SamplesWith: "include_ai_overview"}},
 	{"POST", "seo/backlinks/bulk-*", unpaged},
 	{"POST", "seo/competitors/bulk-traffic", unpaged},
 	{"POST", "seo/competitors/domain-rank-overview", unpaged},
@@ -57,6 +71,19 @@ var table = []struct {
 	{"POST", "seo/keywords/overview", unpaged},
 }
 
+// IsSample reports whether a request is one that people repeat to get another answer,
+// so that no two of them are the same.
+func IsSample(method, path, query string, body []byte) bool {
+	f := Lookup(method, path)
+	if f.SamplesWith == "" {
+		return f.Samples
+	}
+	var members map[string]json.RawMessage
+	_ = json.Unmarshal(body, &members) // any other body has no such member
+	value := string(members[f.SamplesWith])
+	return value != "" && value != "false" && value != "null" || strings.Contains(query, f.SamplesWith)
+}
+
 // Family names the operations that take about as long as each other: those with the
 // same method and first two path segments.
 func Family(method, path string) string {
@@ -67,10 +94,10 @@ func Family(method, path string) string {
 // Lookup returns the facts about an operation. The path is relative to the
 // API's base URL, with or without its first slash, and has no query.
 func Lookup(method, path string) Facts {
-	path = strings.TrimPrefix(path, "/")
+	path = strings.Trim(path, "/")
 	for _, row := range table {
 		prefix, isPrefix := strings.CutSuffix(row.path, "*")
-		if row.method == method && (path == row.path || isPrefix && strings.HasPrefix(path, prefix)) {
+		if (row.method == method || row.method == "") && (path == row.path || isPrefix && strings.HasPrefix(path, prefix)) {
 			return row.facts
 		}
 	}

@@ -162,17 +162,25 @@ func callNumber(req *http.Request) int {
 
 func (s Scenario) handle(req *http.Request) {
 	if n := callNumber(req); n >= 0 {
-		_ = halt.Sleep(req.Context(), time.Duration(float64(s.Median)*math.Exp(s.Sigma*s.random(handling, n).NormFloat64())))
+		_ = halt.Sleep(req.Context(), s.handlingTime(n))
 	}
+}
+
+func (s Scenario) handlingTime(number int) time.Duration {
+	return time.Duration(float64(s.Median) * math.Exp(s.Sigma*s.random(handling, number).NormFloat64()))
+}
+
+// hop is the time from the client to the server, or back.
+func hop(random *rand.Rand) time.Duration {
+	return 10*time.Millisecond + time.Duration(random.Int64N(int64(30*time.Millisecond)))
 }
 
 // Network puts a hop of 10 to 40 ms before and after server.
 func (s Scenario) Network(server http.RoundTripper) http.RoundTripper {
 	return RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 		random := s.random(hops, callNumber(req))
-		hop := func() { time.Sleep(10*time.Millisecond + time.Duration(random.Int64N(int64(30*time.Millisecond)))) }
-		hop()
-		defer hop()
+		time.Sleep(hop(random))
+		defer time.Sleep(hop(random))
 		return server.RoundTrip(req)
 	})
 }

@@ -95,3 +95,13 @@ func (s *Store) Swaps() int {
 	defer s.mu.Unlock()
 	return s.swaps
 }
+
+// Peek returns one of the values, and its name.
+func (s *Store) Peek() (data []byte, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, v := range s.values {
+		return v.data, name
+	}
+	return nil, ""
+}

@@ -68,9 +68,12 @@ func Reentered(req *http.Request) bool {
 	return ok && marked.String() == req.URL.String()
 }
 
-// Replay marks a base transport that plays a recording. It has no quota to protect,
-// so a client over it never waits.
-type Replay struct{ http.RoundTripper }
+// Tape marks a base transport that makes or plays a recording. A client over it does not
+// merge, batch or cache calls. While it plays, the client never waits either.
+type Tape struct {
+	http.RoundTripper
+	Playing bool
+}
 
 type retryKey struct{}
 

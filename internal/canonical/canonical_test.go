@@ -1,4 +1,4 @@
-package replay
+package canonical
 
 import (
 	"strings"
@@ -21,8 +21,8 @@ func TestOneSpellingForEachMeaning(t *testing.T) {
 		{"0", "0.0", "0e5"}, {"-0"}, {"100", "1E+2", "1000e-1"}, {"-100"}, {"0.015", "15e-3"}, {"1.5", "0.150e1"},
 		{"1e9999", "10e9998"}, {"1e99999999999"}, {"1e99999999998"}, {"9007199254740993"}, {"9007199254740992"},
 	}
-	check := func(groups [][]string, spell func(string) (identity, error)) {
-		seen := map[identity]string{}
+	check := func(groups [][]string, spell func(string) (Request, error)) {
+		seen := map[Request]string{}
 		for _, group := range groups {
 			first, _ := spell(group[0])
 			if other, taken := seen[first]; taken {
@@ -36,6 +36,6 @@ func TestOneSpellingForEachMeaning(t *testing.T) {
 			}
 		}
 	}
-	check(urls, func(url string) (identity, error) { return identify("GET", url, nil) })
-	check(bodies, func(body string) (identity, error) { return identify("POST", "/", []byte(body)) })
+	check(urls, func(url string) (Request, error) { return Spell("GET", url, nil) })
+	check(bodies, func(body string) (Request, error) { return Spell("POST", "/", []byte(body)) })
 }

@@ -1,0 +1,120 @@
+package unifapitest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Batches says how the sample operations treat a batch, on the points that the vendor
+// does not state. With the zero value, records come in the order that they were asked
+// for, and missing ones are left out and not billed.
+type Batches struct {
+	// Unsupported removes the batch operations.
+	Unsupported bool
+	// FailOnMissing answers 404 to a batch that asks for a missing record.
+	FailOnMissing bool
+	// BillMissing charges for missing records too.
+	BillMissing bool
+	// Reorder shuffles the records, and UpperCase changes the case of usernames.
+	Reorder, UpperCase bool
+	// RejectOver, if set, answers 400 to a batch of more values than this.
+	RejectOver int
+	// DropAfter, if set, ignores all values after this many.
+	DropAfter int
+	// DropRate is the chance, from 0 to 1, that a record that exists is left out.
+	DropRate float64
+}
+
+// lookup is an operation that finds one record by a value, and its batch form.
+type lookup struct {
+	single, batch string
+	// param holds a batch's values. If it is empty, they are in the body.
+	param string
+	most  int
+	field string
+	make  func(value string) record
+}
+
+var lookups = []lookup{
+	{"/x/users/by/username/", "GET /x/users/by", "usernames", 100, "username", func(name string) record {
+		return user(fmt.Sprint(crc32.ChecksumIEEE([]byte(name))), name)
+	}},
+	{"/x/users/", "GET /x/users", "ids", 100, "id", func(id string) record { return user(id, "user"+id) }},
+	{"/x/tweets/", "GET /x/tweets", "ids", 100, "id", func(id string) record {
+		return record{"id": id, "text": "Post " + id, "author_id": "101"}
+	}},
+	{"/tiktok/videos/", "POST /tiktok/videos/batch", "", 20, "id", func(id string) record {
+		return record{"id": id, "title": "Video " + id, "view_count": 9}
+	}},
+}
+
+func user(id, name string) record {
+	followers := crc32.ChecksumIEEE([]byte(name)) % 1000
+	return record{"id": id, "name": strings.ToUpper(name), "username": name, "public_metrics": record{"followers_count": followers}}
+}
+
+func (l lookup) missing(value string) bool {
+	if l.field == "id" {
+		return strings.HasPrefix(value, "404404") || strings.Trim(value, "0123456789") != ""
+	}
+	return strings.HasPrefix(value, "missing")
+}
+
+func (l lookup) serveSingle(w http.ResponseWriter, r *http.Request) {
+	if value := r.PathValue("value"); l.missing(value) {
+		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
+	} else {
+		Reply(w, r, l.make(value))
+	}
+}
+
+func (s *Server) serveBatch(w http.ResponseWriter, r *http.Request, l lookup) {
+	var in struct{ IDs []string }
+	if l.param == "" {
+		_ = json.NewDecoder(r.Body).Decode(&in) // a body with no ids is refused below
+	} else {
+		in.IDs = strings.FieldsFunc(r.FormValue(l.param), func(r rune) bool { return r == ',' })
+	}
+	values, how := in.IDs, s.config.Batches
+	switch {
+	case len(values) == 0 || len(values) > min(l.most, cmp.Or(how.RejectOver, l.most)):
+		ReplyError(w, http.StatusBadRequest, "validation_error", "The batch is empty or too large.")
+		return
+	case how.FailOnMissing && slices.ContainsFunc(values, l.missing):
+		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
+		return
+	}
+
+	values = values[:min(len(values), cmp.Or(how.DropAfter, l.most))]
+	billed := len(values)
+	s.mu.Lock()
+	values = slices.DeleteFunc(values, func(value string) bool { return l.missing(value) || s.random.Float64() < how.DropRate })
+	if how.Reorder {
+		s.random.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
+	}
+	s.mu.Unlock()
+	if !how.BillMissing {
+		billed = len(values)
+	}
+	b, ok := charge(w, r, billed)
+	if !ok {
+		return
+	}
+	rows := makeRows(min(len(values), b.Records), func(i int) record {
+		row := l.make(values[i])
+		if how.UpperCase {
+			row[l.field] = strings.ToUpper(values[i])
+		}
+		return row
+	})
+	if l.param == "" {
+		writeJSON(w, http.StatusOK, envelope[record]{RequestID: requestID, Data: record{"items": rows}, Billing: b})
+	} else {
+		writeJSON(w, http.StatusOK, envelope[[]record]{RequestID: requestID, Data: rows, Billing: b})
+	}
+}

@@ -1,0 +1,85 @@
+package unifapitest
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+// A cursor or a token is an offset behind this prefix.
+const cursorPrefix = "after-"
+
+// ReplyPage answers with the page of rows that the request asks for, and bills it. Call it
+// from a [Config.Handler], with all of a listing's rows.
+//
+// A GET under /x/ pages by max_results (10) and pagination_token, and any other GET by
+// limit (20) and cursor. A POST pages by the limit (100) and offset in its body, which
+// must not have been read.
+func ReplyPage[T any](w http.ResponseWriter, r *http.Request, rows []T) {
+	if r.Method == http.MethodPost {
+		if in, ok := readPostPage(w, r); ok {
+			replyPostPage(w, r, in, rows, false)
+		}
+		return
+	}
+	size, cursor := cmp.Or(r.FormValue("limit"), "20"), r.FormValue("cursor")
+	if strings.HasPrefix(r.URL.Path, "/x/") {
+		size, cursor = cmp.Or(r.FormValue("max_results"), "10"), r.FormValue("pagination_token")
+	}
+	limit, _ := strconv.Atoi(size) // page refuses the 0 of a failure
+	if rows, next, b, ok := page(w, r, rows, parseCursor(cursor), limit); ok {
+		writeJSON(w, http.StatusOK, envelope[[]T]{requestID, rows, &pagination{next != nil, next}, b})
+	}
+}
+
+// postPage is the body of a paged POST.
+type postPage struct {
+	Keywords      []string
+	Limit, Offset int
+	Token         string `json:"offset_token"`
+}
+
+func readPostPage(w http.ResponseWriter, r *http.Request) (in postPage, ok bool) {
+	if ok = json.NewDecoder(r.Body).Decode(&in) == nil; !ok {
+		ReplyError(w, http.StatusBadRequest, "validation_error", "The body is not a JSON object that this operation takes.")
+	}
+	return in, ok
+}
+
+func replyPostPage[T any](w http.ResponseWriter, r *http.Request, in postPage, all []T, withToken bool) {
+	if withToken && in.Token != "" {
+		in.Offset = parseCursor(in.Token)
+	}
+	if rows, next, b, ok := page(w, r, all, in.Offset, cmp.Or(in.Limit, 100)); ok {
+		data := record{"total_count": len(all), "offset": in.Offset, "results": rows}
+		if withToken {
+			data["offset_token"] = next
+		}
+		writeJSON(w, http.StatusOK, envelope[record]{RequestID: requestID, Data: data, Billing: b})
+	}
+}
+
+// parseCursor returns 0 for no cursor, and -1 for a bad one.
+func parseCursor(cursor string) int {
+	number, ours := strings.CutPrefix(cmp.Or(cursor, cursorPrefix+"0"), cursorPrefix)
+	if offset, err := strconv.Atoi(number); ours && err == nil {
+		return offset
+	}
+	return -1
+}
+
+// page charges for and returns the rows from offset, and the cursor that follows
+// them, if any. It reports false once it has answered with an error.
+func page[T any](w http.ResponseWriter, r *http.Request, all []T, offset, limit int) (rows []T, next *string, b billing, ok bool) {
+	if offset < 0 || limit < 1 {
+		ReplyError(w, http.StatusBadRequest, "validation_error", "The page size, offset or cursor is not valid.")
+		return nil, nil, b, false
+	}
+	rest := all[min(offset, len(all)):]
+	if b, ok = charge(w, r, min(limit, len(rest))); b.Records < len(rest) {
+		next = new(cursorPrefix + strconv.Itoa(offset+b.Records))
+	}
+	return append([]T{}, rest[:b.Records]...), next, b, ok
+}
