@@ -194,7 +194,7 @@ func TestBatchFaults(t *testing.T) {
 	for name, base := range map[string]sim.RoundTripFunc{
 		"boom": func(*http.Request) (*http.Response, error) { panic("boom") },
 		"unexpected EOF": func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(strings.NewReader(`{"data":[{"id":"1"}`), iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(io.MultiReader(strings.NewReader(`{"data":[{"id":"1"}`), iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
 		},
 	} {
 		bubble(t, "every member is released with "+name, func(t *testing.T) {

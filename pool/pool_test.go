@@ -91,7 +91,8 @@ func TestGoodput(t *testing.T) {
 			client := sim.Unifapi()(scenario.Network(server.Transport()))
 			start := time.Now()
 			_ = slices.Collect(pool.Map(t.Context(), upTo(1000), func(ctx context.Context, i int) (bool, error) { return sim.Call(ctx, client, i), nil }))
-			share := sim.Result{Elapsed: time.Since(start)}.Share(scenario.Limit())
+			took := time.Since(start)
+			share := scenario.Limit().Elapsed.Seconds() / took.Seconds()
 			t.Logf("%v: share %.1f%%", rule, 100*share)
 			if got := server.Counts(); share < 0.98 || got != (unifapitest.Counts{Served: 1000}) {
 				t.Errorf("the server saw %+v", got)

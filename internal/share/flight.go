@@ -167,9 +167,9 @@ func stopped(m *member) error { return m.stop.Err() }
 
 // dismissWhere sends away each member for whom why returns an error.
 func (it *Item) dismissWhere(why func(*member) error) {
-	for i := len(it.members) - 1; i >= 0; i-- { // removing one moves only the last
-		if err := why(it.members[i]); err != nil {
-			it.dismiss(it.members[i], err)
+	for _, m := range slices.Backward(it.members) { // removing one moves only the last
+		if err := why(m); err != nil {
+			it.dismiss(m, err)
 		}
 	}
 }
