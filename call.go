@@ -37,6 +37,7 @@ type call struct {
 
 	// traced is set if net/http reported on the last send, as it does not for a mock.
 	traced bool
-	// repeating is set while a dropped request is repeated, to how it was dropped.
+	// repeating is the error of a dropped request while that request is being repeated, and
+	// nil otherwise.
 	repeating *sendError
 }

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// minTaperGap is the shortest gap of a taper that is worth a timer, which
-	// would overshoot anything shorter many times over.
+	// minTaperGap is the shortest taper gap that is kept. A timer would overshoot a shorter
+	// one many times over.
 	minTaperGap = time.Millisecond
 	// These bound how long a call waits for its answer to reach the store.
 	minStoreWait, maxStoreWait = 50 * time.Millisecond, 1050 * time.Millisecond
@@ -112,9 +112,9 @@ func failed(e *sendError, isRepeat bool) gate.Result {
 	return r
 }
 
-// awaitStored waits for a call's answer to reach the store, so that a process that
-// exits after the call leaves nothing out. But a slow store must not cost the caller
-// its response, so this takes at most half of the time that the call has left.
+// awaitStored waits for a call's answer to reach the store, so that the answer is not lost
+// if the process exits right after the call. But a slow store must not cost the caller its
+// response, so this takes at most half of the time that the call has left.
 func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration) {
 	if stored == nil {
 		return
@@ -133,12 +133,13 @@ func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration
 	}
 }
 
-// laneSettings are a client's options that bear on its calls' turn in the queue.
+// laneSettings are the options that decide a client's lane. Clients with equal settings
+// share one.
 type laneSettings struct {
 	taper             float64
 	interval, maxHold time.Duration
-	// base is the base transport, or the client's own if that cannot be compared. One that
-	// is broken must not back the others off.
+	// base is the base transport, so that a broken one holds up only its own clients. If it
+	// cannot be compared with ==, the client's Transport stands in for it.
 	base http.RoundTripper
 }
 

@@ -53,7 +53,7 @@ func newPacer(id pacerID) *pacer {
 
 func (p *pacer) release() { p.users.Add(-1) }
 
-// announce passes news of the store to the hooks of the first call that comes by.
+// announce passes news of the store to c's hooks. Each piece of news goes to one call only.
 func (p *pacer) announce(c *call) {
 	if p.fleet == nil {
 		return
@@ -74,8 +74,8 @@ type registry struct {
 	swept  time.Time
 }
 
-// acquire returns the key's pacer, which is kept at least until its release, and its
-// lane for these settings.
+// acquire returns the key's pacer and its lane for these settings. The pacer stays in the
+// registry at least until the caller releases it.
 func (r *registry) acquire(id pacerID, settings laneSettings) (*pacer, *gate.Lane) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -101,8 +101,8 @@ func (r *registry) find(id pacerID) *pacer {
 	return r.pacers[id]
 }
 
-// sweep forgets the pacers, other than the wanted one, that nobody uses and that hold
-// nobody back. It builds a new map, as a map never gives memory back.
+// sweep forgets the pacers, other than the wanted one, that are not in use and would not
+// delay a new call. It builds a new map, as a map never gives memory back.
 func (r *registry) sweep(wanted pacerID) {
 	kept := map[pacerID]*pacer{}
 	for id, p := range r.pacers {

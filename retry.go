@@ -102,7 +102,8 @@ func (a *attempts) RoundTrip(req *http.Request) (resp *http.Response, _ error) {
 	return resp, a.err
 }
 
-// checkRetry decides on a retry. It keeps the failure, in case none can be sent.
+// checkRetry decides on a retry. It keeps the failure, to return it if the retry cannot be
+// sent.
 func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (bool, error) {
 	plan, ok := a.planRetry(resp)
 	if !ok || !a.canRetry(plan.wait) {
@@ -112,7 +113,8 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 	if plan.keyPaused {
 		a.backoff = 0 // the wait is in the queue
 	}
-	// From the front of the queue, the last attempt would again be the one to test the key.
+	// The call at the front is the first to try the key after a pause, and so the likeliest to
+	// be refused. A last attempt goes to the back, so that others take that risk.
 	if plan.toBack || plan.keyPaused && a.count == a.maxRetries && a.count > 1 {
 		a.place = 0
 	}
@@ -151,7 +153,7 @@ type retryPlan struct {
 func (a *attempts) planRetry(resp *http.Response) (retryPlan, bool) {
 	if resp == nil {
 		failure, ok := errors.AsType[*sendError](a.err)
-		var plan retryPlan // the gate backs the whole key off
+		var plan retryPlan // no wait here: the gate backs the call's lane off
 		if a.serverErrors {
 			plan.wait = a.jitteredBackoff()
 		}
@@ -181,8 +183,9 @@ func (a *attempts) canRetry(wait time.Duration) bool {
 	return a.count <= a.maxRetries && a.rewinds && wait <= a.maxHold && a.ctx.Err() == nil
 }
 
-// giveUp ends a call whose next attempt could not be made, because of cause. The
-// last response says more than cause does, unless the call was cancelled or stopped.
+// giveUp ends a call whose next attempt could not be made, because of cause. It returns the
+// last response if there is one. But a call that was cancelled or stopped gets an error,
+// which tells both cause and the last failure.
 func (a *attempts) giveUp(cause error) (*http.Response, error) {
 	if a.lastResp == nil {
 		return nil, afterFailure(cause, a.lastErr)
@@ -221,10 +224,10 @@ func repeatDropped(next stage) stage {
 		c.repeating = failure
 		defer func() { c.repeating = nil }()
 		if failure.http2 {
-			// A server resets the streams over its limit, which a new connection does not
-			// know yet. Their repeats would meet the same fate if they all went at once.
+			// A new connection does not yet know the server's limit on streams, and the server
+			// resets those over it. Space the repeats, or they would be reset too.
 			waits, release := c.stop.Bind(req.Context())
-			_ = http2Repeats.Wait(waits) // if that takes too long, the repeat goes at once
+			_ = http2Repeats.Wait(waits) // returns at once if the wait would pass the deadline
 			release()
 		}
 		if req, err = rewound(req.WithContext(stock.MarkRetry(req.Context()))); err == nil {

@@ -21,12 +21,14 @@ type sender struct {
 	timeout time.Duration
 }
 
-// sendError is a request that got no response, and what is known of its way.
+// sendError is a request that got no response, and how far it is known to have got.
 type sendError struct {
 	err error
 	wireState
-	// arrived is true if the server may have seen the request. If it is false, either
-	// its connection never opened, or the base declined it, or it was malformed.
+	// arrived is true if the server may have seen the request. Otherwise unopened says that
+	// its connection never opened, and declined that the base returned ErrNotSent. None of the
+	// three is set for a malformed request or an untrusted certificate, or if the context had
+	// already ended.
 	arrived, unopened, declined bool
 	// interrupted is true if it was the call's own context or timeout that ended it.
 	interrupted bool
@@ -85,7 +87,7 @@ func diagnose(ctx context.Context, wire wireState, err error) *sendError {
 	case wire.asked:
 		e.arrived = wire.written || wire.connected
 		e.unopened = !e.arrived
-	case strings.HasPrefix(err.Error(), "net/http: invalid "): // a method or a header, which it checks first
+	case strings.HasPrefix(err.Error(), "net/http: invalid "): // net/http refused the method or a header before it dialled
 	default:
 		own := ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) // a cause may be another call's error
 		e.unopened, e.declined = own && isDialError(err), own && errors.Is(err, ErrNotSent)
@@ -102,8 +104,8 @@ func isDialError(err error) bool {
 	return ok && op.Op == "dial"
 }
 
-// explain replaces the error of a request whose context has ended with the reason
-// for that, which HTTP/1 and HTTP/2 would each report in their own way.
+// explain replaces the error of a request whose context has ended with the reason that it
+// ended. HTTP/1 and HTTP/2 would each report that differently.
 func explain(ctx context.Context, err error) error {
 	cause := context.Cause(ctx)
 	_, timedOut := errors.AsType[attemptTimeoutError](cause)

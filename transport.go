@@ -117,7 +117,7 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return reject(req, &halt.Fatal{Err: err})
 	}
-	// A later hop belongs to a call that was sent, which a pool's stop lets finish.
+	// A redirect continues a call that was already sent, so a pool's stop does not end it.
 	c := &call{req: req, key: key, hooks: t.hooks, billable: redirected(req)}
 	if !c.billable {
 		c.stop = halt.From(req.Context())

@@ -73,8 +73,9 @@ func (w *wireWatch) trace() *httptrace.ClientTrace {
 	}
 }
 
-// startOver notes that net/http is turning to a new connection. After an answer,
-// that is a base transport making a request of its own, and is left alone.
+// startOver notes that net/http is about to use another connection. If the request was
+// written and not answered, that is a repeat, and it is cancelled. If it was answered, the
+// base transport is making a further request of its own, which is allowed.
 func (w *wireWatch) startOver() {
 	w.asked, w.connected = true, false
 	if w.written && !w.answered {

@@ -2,8 +2,8 @@ package fleet
 
 import "time"
 
-// clock tells a store's time from ours, by one moment as each saw it. The zero
-// value is our own clock.
+// clock converts between our time and a store's. It holds one moment as each clock read it.
+// The zero value is our own clock.
 type clock struct{ theirs, ours time.Time }
 
 func (c clock) known() bool { return !c.ours.IsZero() }

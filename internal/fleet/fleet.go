@@ -27,7 +27,7 @@ const (
 
 // Budget is a gate.Budget in a store.
 type Budget struct {
-	entry   entry // only the goroutine uses it, but for its process name
+	entry   entry // only the goroutine uses it, except that anyone may read entry.process
 	changed func()
 
 	mu     sync.Mutex
@@ -150,7 +150,8 @@ func (b *Budget) News() []error {
 // aloneAt reports whether, and from when, a claim is served from our own copy of
 // the ledger. That is so while the store is down. It is also so for an urgent call
 // that has spent half its time on a swap that seems hung, but for that call only.
-// Until the store has answered once, a hung one cannot be told from a distant one.
+// That needs one earlier answer from the store, as without it a hung store looks like a
+// distant one.
 func (b *Budget) aloneAt(now time.Time, c ledger.Claim) (time.Time, bool) {
 	if b.down {
 		return b.probeAwaited, true
@@ -162,7 +163,7 @@ func (b *Budget) aloneAt(now time.Time, c ledger.Claim) (time.Time, bool) {
 	return at, c.Urgent && b.claim != nil && !b.overdue.IsZero() && b.clock.known()
 }
 
-// untilRead is how long a claim has no reason to go to the store.
+// untilRead is how long to wait before taking this claim to the store.
 func (b *Budget) untilRead(now time.Time, c ledger.Claim) time.Duration {
 	c.Process = b.entry.process
 	shared := b.clock.fromLocal(now)
@@ -178,8 +179,8 @@ func canWait(v ledger.View, c ledger.Claim) bool {
 	return c.Patience == 0 || c.Patience > v.Earliest(0)
 }
 
-// returnStaleSlots gives back the slots that were not used in time, or that a pause
-// has overtaken.
+// returnStaleSlots gives back the slots that were not used in time, or that were taken
+// before a pause or a new round.
 func (b *Budget) returnStaleSlots(now time.Time) {
 	if len(b.slots) == 0 || now.Before(b.slotsExpire) && b.ledger.Honours(b.clock.fromLocal(now), b.slots[0]) {
 		return

@@ -19,7 +19,7 @@ const (
 	maxCollisions = 100
 )
 
-// draft is a ledger with the waiting work done to it, ready to be swapped in.
+// draft is a ledger with the waiting answers and claim applied, ready to be swapped in.
 type draft struct {
 	ledger  ledger.Ledger
 	changed bool
@@ -43,8 +43,8 @@ func (b *Budget) run() {
 	}
 }
 
-// sync does the waiting work to the stored ledger. Most swaps succeed on the value
-// as last seen. One that loses brings the new value, and the work is done again.
+// sync applies the waiting answers and claim to the stored ledger. Most swaps succeed on
+// the value as last seen. One that loses brings the new value, and the work is done again.
 func (b *Budget) sync() (draft, error) {
 	e := &b.entry
 	// A first read tells the store's time, or that the store is back.
@@ -94,7 +94,7 @@ func (b *Budget) timed(swap func() error) error {
 	return swap()
 }
 
-// draft does the waiting work to the entry as last seen.
+// draft applies the waiting answers and claim to the entry as last seen.
 func (b *Budget) draft() (d draft, err error) {
 	stored, err := ledger.Decode(b.entry.seen)
 	if errors.Is(err, ledger.ErrNewer) {
@@ -141,7 +141,8 @@ func (b *Budget) takeSlots(l *ledger.Ledger, now time.Time, c ledger.Claim) (slo
 }
 
 // doubt handles a swap that may or may not have been applied, by assuming whichever
-// leaves less room. Its slots are given up, and its answers free nothing again.
+// leaves less room. Its slots are given up, and its answers are settled again as untracked,
+// so that none frees a slot twice.
 func (b *Budget) doubt(d draft) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

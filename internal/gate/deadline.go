@@ -25,7 +25,7 @@ const (
 type LateError struct {
 	// RetryAt is when the call was expected to get its slot.
 	RetryAt time.Time
-	// LastFailure is what the key's last call failed with, if it did.
+	// LastFailure is what the lane's last call failed with, if it did.
 	LastFailure string
 }
 
@@ -35,8 +35,9 @@ func (e *LateError) Error() string { return "the deadline is too near" }
 type timing struct {
 	// latency is, by operation, the slowest recent answer. It fades with each faster one.
 	latency map[string]time.Duration
-	// heldAt is when a call was last seen held back, and closedAt when that was for a new
-	// round. The time that a store takes to hand out a free slot is no hold.
+	// heldAt is the last time that a call was held back, and closedAt the last time that one
+	// had to wait for a new round. Waiting for a store to hand out a free slot does not count
+	// as being held back.
 	heldAt, closedAt time.Time
 	// opens and limit are the forecast against which all waiters were last checked.
 	opens time.Time

@@ -15,7 +15,8 @@ import (
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
-// laneMemory keeps a lane through a silence, whose errors name its last failure.
+// laneMemory is how long an unused lane is kept. It outlasts a silence, so that calls that
+// give up during one can still name the lane's last failure.
 const laneMemory = 90 * time.Second
 
 // Gate is safe for concurrent use. It never calls its budget under its own lock.
@@ -36,8 +37,8 @@ func New(budget Budget) *Gate { return &Gate{budget: budget} }
 // Request asks for a slot.
 type Request struct {
 	Lane *Lane
-	// Place keeps a call's place in the queue from one request to the next. It is
-	// given the last place if it is zero.
+	// Place keeps a call's place in the queue from one request to the next. If it is zero, the
+	// call joins the back of the queue.
 	Place *Place
 	// Operation groups the calls that take about as long as each other.
 	Operation string
@@ -48,7 +49,7 @@ type Request struct {
 	// Party is set if several callers share the call. Their deadlines then count, and
 	// not the context's.
 	Party Party
-	// OnWait is called once if the call has to queue, with the wait that is certain.
+	// OnWait is called once if the call has to queue, with the least time that it will wait.
 	OnWait func(atLeast time.Duration)
 }
 
@@ -139,8 +140,9 @@ func (g *Gate) admit(w *waiter, ticket ledger.Ticket) Slot {
 	return Slot{ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane, number: g.hidden.number(w.Retry), probe: w.Lane.health.noteSend(now)}
 }
 
-// Release reports how a slot's call ended, and returns the answer as the budget took
-// it. With a store, the channel is closed once the store has been told; else it is nil.
+// Release reports how a slot's call ended, and returns the answer that it gave to the
+// budget, in which a hidden limit may have changed the outcome. With a store, the channel
+// is closed once the store has been told; else it is nil.
 func (g *Gate) Release(s Slot, r Result) (_ ledger.Answer, stored <-chan struct{}) {
 	g.locked(func() {
 		now := time.Now()

@@ -42,16 +42,18 @@ const (
 type health struct {
 	failures    int // in a row
 	lastFailure string
-	// These are zero unless there is an outage. A probe is a call that is sent during one.
+	// These are set during an outage. A probe is a call that is sent during one.
 	probeGap  time.Duration
 	nextProbe time.Time
 	probesOut int
 }
 
-// inOutage is false for an outage that nobody has probed for long, as it may be over.
+// inOutage reports whether the lane is backing off. An outage is forgotten once a probe has
+// been due for maxProbeGap with no call to send, as it may be over by then.
 func (h *health) inOutage(now time.Time) bool { return now.Before(h.nextProbe.Add(maxProbeGap)) }
 
-// closedUntil is how long the outage is certain to hold calls. A probe may end it sooner.
+// closedUntil is the time until which the outage is certain to hold calls. It is zero while
+// a probe is in flight, as that probe may end the outage at any moment.
 func (h *health) closedUntil() time.Time {
 	if h.probesOut > 0 {
 		return time.Time{}

@@ -14,14 +14,16 @@ const (
 	briefWait = 5 * time.Second
 )
 
-// hiddenLimit tells a data source's 429s, which hold only their own calls, from those of
-// a limit on the key that its headers do not show. There is such a limit if three first
-// attempts that were sent in a row are all refused with quota left.
+// hiddenLimit detects a limit on the key that the headers do not show. A 429 with quota
+// left normally comes from a data source, and holds only its own call. But a hidden limit
+// is assumed, and the key paused, if three first attempts that were sent in a row are all
+// refused with quota left.
 type hiddenLimit struct {
 	sent int // first attempts so far
-	// refused holds the numbers of the latest first attempts that were refused so.
+	// refused holds the numbers of the latest first attempts that were refused with quota
+	// left.
 	refused []int
-	// until is how long the limit is remembered.
+	// until is when the limit is forgotten.
 	until time.Time
 }
 

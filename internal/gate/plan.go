@@ -80,7 +80,7 @@ func (g *Gate) claim(w *waiter, now time.Time) ledger.Claim {
 	}
 	c := ledger.Claim{Behind: max(w.Lane.waiters.Len()-1, 0), Waited: now.Sub(w.Since), Interval: w.Lane.Interval, MaxHold: w.Lane.MaxHold}
 	for _, lane := range g.queue.lanes {
-		c.MaxHold = max(c.MaxHold, lane.MaxHold) // nobody cuts a hold short while others keep it
+		c.MaxHold = max(c.MaxHold, lane.MaxHold) // a hold lasts as long as any waiting lane accepts it
 	}
 	if w.Lane.health.inOutage(now) {
 		c.Behind = 0

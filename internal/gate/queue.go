@@ -12,14 +12,14 @@ import (
 // Place is a call's rank in the queue: the lower, the sooner. Zero is no place.
 type Place uint64
 
-// Lane is the calls to one gate whose clients have the same settings and the same way to
-// the API. Lanes share one first-in, first-out order, but a lane that its own spacing or
-// its own outage holds back lets the others pass.
+// Lane is the calls to one gate whose clients have the same settings and base transport.
+// Lanes share one first-in, first-out order. But while a lane is held back by its own
+// spacing or outage, calls in other lanes pass it.
 type Lane struct {
 	Spacer Spacer
 	// Interval is the least gap that Spacer ever asks for.
 	Interval time.Duration
-	// MaxHold is the longest hold that these clients believe in.
+	// MaxHold is the longest hold that these clients accept.
 	MaxHold time.Duration
 
 	waiters   list.List // of *waiter, by place
@@ -45,7 +45,7 @@ type waiter struct {
 	Caller  // of a party, the one that is most pressed
 	element *list.Element
 	rank    int  // see queue.ahead
-	taking  bool // it has used up its lane's Interval, so nobody is put before it
+	taking  bool // it has waited out its lane's Interval, so no retry may go before it
 	wake    chan struct{}
 	err     error // why the queue threw it out
 }
@@ -67,8 +67,9 @@ type queue struct {
 	departed  int // how many waiters have left
 }
 
-// group is the same for lanes whose calls wait for each other. Calls in a lane that holds
-// itself back wait only for their own.
+// group says which calls count as being ahead of each other: those whose lanes have the
+// same group. A lane with an Interval or in an outage is a group by itself. All other lanes
+// share the nil group.
 func (l *Lane) group() *Lane {
 	if l.Interval > 0 || l.health.inOutage(time.Now()) {
 		return l
@@ -76,8 +77,8 @@ func (l *Lane) group() *Lane {
 	return nil
 }
 
-// ahead is the least number of calls that w waits for. It takes each waiter that has left
-// since w was ranked to have been one of them.
+// ahead is the least number of calls that w waits for. It assumes that every waiter that
+// has left since w was ranked was ahead of w.
 func (q *queue) ahead(w *waiter) int { return max(w.rank-q.departed, 0) }
 
 // rerank ranks each waiter afresh, in order, and then lets visit remove it.

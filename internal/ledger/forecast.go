@@ -25,7 +25,8 @@ type View struct {
 
 	counting, refills bool
 	maxLeft           int
-	// No call can go for opens, and no round can follow this one for nextRound.
+	// opens is the least wait until any call can go, and nextRound the least wait until the
+	// next round.
 	opens, nextRound      time.Duration
 	window, pace, latency time.Duration
 }

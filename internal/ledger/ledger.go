@@ -125,8 +125,8 @@ const (
 // Ticket stands for one call, from its slot to its answer.
 type Ticket struct {
 	stamp time.Time
-	// Untracked marks a call that the ledger may not have in flight. Its answer is
-	// read and spends a slot, but frees nothing.
+	// Untracked marks a call that the ledger may not have counted as in flight. Settling it
+	// reads its answer and spends a slot, but does not lower InFlight.
 	Untracked bool
 }
 
@@ -143,7 +143,7 @@ type Claim struct {
 	Urgent bool
 	// Interval is the least time between two of the claimant's calls.
 	Interval time.Duration
-	// MaxHold is the longest hold that the claimant believes in, or 0 for any.
+	// MaxHold is the longest hold that the claimant accepts, or 0 for any.
 	MaxHold time.Duration
 }
 

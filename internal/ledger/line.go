@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Processes that share a ledger take turns through a line. Each place in it
-// reserves an even share of the limit, or as much as its process wants, against
-// those behind it. A process that has had its share goes to the back.
+// Processes that share a ledger take turns through a line. Each place reserves slots that
+// the processes behind it cannot take: an even share of the limit, or as many as its
+// process wants if that is fewer. A process that has had its share goes to the back.
 
 const (
 	maxLine  = 1000
@@ -64,7 +64,8 @@ func (l Ledger) NextRead(now time.Time, c Claim) time.Duration {
 }
 
 // behindOthers reports whether all that is left is reserved for processes ahead of
-// this one, and when their places lapse, in case they have died or lost interest.
+// this one, and when those reservations lapse. They lapse because a process may have died,
+// or may no longer want its slots.
 func (l Ledger) behindOthers(process string) (lapse time.Time, behind bool) {
 	r := &l.Round
 	if process == "" || r.Phase != counting {

@@ -48,9 +48,10 @@ func (l *Ledger) stepAside(now time.Time, wait time.Duration) time.Duration {
 	return wait + time.Second
 }
 
-// waryUntil is when a wary ledger may add a call to those in flight, or zero. The
-// others may have as many in flight, unseen. So it allows an eighth of what is left,
-// or less among more peers, and one more each second in case answers are slow.
+// waryUntil is when a wary ledger may add a call to those in flight, or zero. Other
+// spenders may have calls in flight that it cannot see. So it keeps at most an eighth of
+// the remaining budget in flight, or one nth if it knows of n > 8 processes. It allows one
+// more call each second, in case answers are slow.
 func (l Ledger) waryUntil() time.Time {
 	excess := l.Round.InFlight - max(l.Round.MinLeft/max(8, l.peers), 1)
 	if l.WaryRounds == 0 || excess < 0 {

@@ -102,8 +102,8 @@ func (l Ledger) blindSlots() int {
 	return max(defaultLimit-l.Round.Sent, 0)
 }
 
-// holdLimit is when a claimant with this MaxHold stops believing in a hold. It
-// always sits out a silence of up to a minute, since breaking one would cost the others.
+// holdLimit is when a claimant with this MaxHold stops waiting for a hold. It always waits
+// out a silence of up to a minute, since breaking one would cost the others.
 func (l Ledger) holdLimit(maxHold time.Duration) time.Time {
 	if l.Policy.Window > 0 {
 		maxHold = max(maxHold, min(l.Policy.Window, defaultWindow)+transit)
@@ -145,7 +145,7 @@ func (l Ledger) end() (time.Time, bool) {
 	if r.Sent == 0 || r.Phase == unpaced || r.Phase == learning && !l.Policy.Refills {
 		return time.Time{}, false
 	}
-	// By then even a hung call was counted a window ago.
+	// By this time, a whole window has passed since the server counted even a hung call.
 	latest := r.LastSent.Add(l.window() + transit)
 	switch {
 	case r.Reset.IsZero():

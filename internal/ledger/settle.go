@@ -97,7 +97,8 @@ func (l *Ledger) Settle(now time.Time, t Ticket, a Answer) {
 	}
 }
 
-// chargeUntracked enters in the round a call that may never have taken a slot from it.
+// chargeUntracked counts a call against the round, as the call may have been sent without
+// taking a slot.
 func (l *Ledger) chargeUntracked(sent time.Time) {
 	r := &l.Round
 	if r.Sent == 0 {
@@ -142,9 +143,9 @@ func (l *Ledger) count(got reading, a Answer, limitChanged bool) {
 	}
 	reset := got.Arrived.Add(min(l.allowForOthers(delay, got.Remaining), a.MaxHold))
 
-	// Answers come in any order. A call was counted after the newest one if its count
-	// is lower, or if it was sent after that one's answer had come. But a lower count may
-	// also be the late answer to a call from before the limit was raised.
+	// Answers come in any order. This call was counted after r.Newest if it has fewer calls
+	// remaining, or if it was sent after r.Newest arrived. The exception is an earlier call
+	// under another limit: its low count may be from before the limit was raised.
 	lower := got.Remaining < r.Newest.Remaining && (!limitChanged || got.Sent.After(r.Newest.Sent))
 	switch {
 	case lower || got.Sent.After(r.Newest.Arrived):
