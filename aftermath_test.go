@@ -72,12 +72,15 @@ func TestClientsOnOneKey(t *testing.T) {
 		wg.Wait()
 	})
 	bubble(t, "a call counts another client's queue", func(t *testing.T) {
-		clients := onOneKey(quietServer().Transport(), unifapi.WithTaper(0), unifapi.WithMaxRetries(5))
+		clients := onOneKey(quietServer().Transport(), unifapi.WithMaxHold(time.Hour), unifapi.WithMaxRetries(5))
 		wait := start(t, clients[0], 1000)
 		time.Sleep(10 * sec)
 		began := time.Now()
 		if after, _ := unifapi.RetryAfter(getWithin(5*time.Minute, clients[1]).err); time.Since(began) != 0 || after.Round(time.Minute) != 16*time.Minute {
 			t.Errorf("it failed after %v, and says %v", time.Since(began), after)
+		}
+		if getWithin(time.Hour, clients[1]).want(t, 200); time.Since(began).Round(time.Minute) != 16*time.Minute {
+			t.Errorf("a patient call took %v", time.Since(began))
 		}
 		wait()
 	})
@@ -107,5 +110,24 @@ func TestACountFromBeforeARaiseIsNotTheNewest(t *testing.T) {
 		w.history = []plan{{Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}}
 		startInOrder(t, client, 5)()
 		wantServed(t, server, 8)
+	})
+}
+
+func TestADialThatOutlastsTheAttemptTimeoutIsAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bad := newScript(dialFailure.late(30 * sec))
+		client := bad.client(unifapi.WithTransport(weather(quietServer(), 0, time.Hour, bad)), unifapi.WithAttemptTimeout(sec/2), unifapi.WithMaxRetries(3))
+		get(t.Context(), client, "/x")
+		bad.wantSends(t, 0, 1500*ms, 3500*ms, 7500*ms)
+	})
+}
+
+func TestARetryNeedsTimeForItsAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScript(quota(60, 59).late(10*sec), refusal("8\n"+quota(60, 58).header), quota(60, 57).late(10*sec))
+		client := s.client()
+		inTurn(t, client, 1)
+		getWithin(12*sec, client).want(t, 429)
+		s.wantSends(t, 0, 10*sec)
 	})
 }

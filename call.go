@@ -3,6 +3,7 @@ package unifapi
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
@@ -35,6 +36,8 @@ type call struct {
 	// flight is set if this is the call that others share.
 	flight *flight
 
+	// backedOff is when the call began its own wait for the current retry, or zero.
+	backedOff time.Time
 	// traced is set if net/http reported on the last send, as it does not for a mock.
 	traced bool
 	// repeating is the error of a dropped request while that request is being repeated, and

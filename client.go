@@ -29,7 +29,10 @@ func NewClient(apiKey string, opts ...Option) *http.Client {
 // client: another client on the same key shares the budget, not the options.
 type Option func(*config) error
 
-const defaultMaxHold = 10 * time.Minute
+const (
+	defaultMaxHold = 10 * time.Minute
+	defaultTaper   = 0.01
+)
 
 type config struct {
 	origin            origin
@@ -55,7 +58,7 @@ func newConfig(opts []Option) (config, error) {
 		attemptTimeout: 3 * time.Minute,
 		maxHold:        defaultMaxHold,
 		maxRetries:     5,
-		taper:          0.01,
+		taper:          defaultTaper,
 	}
 	var err error
 	for _, opt := range opts {

@@ -26,12 +26,11 @@ const (
 
 // paceStage sends a request when its key's gate allows, and tells the gate the result.
 type paceStage struct {
-	pacers         *registry
-	source         budgetSource
-	lane           laneSettings
-	basePath       string
-	attemptTimeout time.Duration
-	next           stage
+	pacers   *registry
+	source   budgetSource
+	lane     laneSettings
+	basePath string
+	next     stage
 }
 
 func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err error) {
@@ -40,7 +39,7 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	defer p.announce(c)
 	queued := time.Now()
 	request := gate.Request{
-		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
+		Lane: lane, Place: &c.place, Retry: c.sends > 0, BackedOff: c.backedOff, Stop: c.stop,
 		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
 		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
 	}
@@ -67,7 +66,7 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 		result.Answer.MaxHold = max(s.lane.maxHold, defaultMaxHold)
 		var stored <-chan struct{}
 		c.answer, stored = p.gate.Release(slot, result)
-		awaitStored(req.Context(), stored, s.attemptTimeout-time.Since(sent))
+		awaitStored(req.Context(), stored, s.lane.attemptTimeout-time.Since(sent))
 		if resp != nil && resp.StatusCode == http.StatusTooManyRequests {
 			c.emit(Event{Kind: EventRefusal, StatusCode: resp.StatusCode, Wait: result.Answer.Wait})
 		}
@@ -102,10 +101,11 @@ func failed(e *sendError, isRepeat bool) gate.Result {
 	if !e.arrived {
 		r.Answer.Outcome = ledger.Unsent
 	}
+	_, timedOut := errors.AsType[attemptTimeoutError](e)
 	switch {
-	case e.interrupted || e.dropped && !isRepeat: // a first drop is routine, and is repeated
-	case e.unopened:
+	case e.unopened && (!e.interrupted || timedOut):
 		r.Sign, r.Failure = gate.Unreachable, e.Error()
+	case e.interrupted || e.dropped && !isRepeat: // a first drop is routine, and is repeated
 	case e.arrived:
 		r.Sign, r.Failure = gate.Failing, e.Error()
 	}
@@ -136,8 +136,8 @@ func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration
 // laneSettings are the options that decide a client's lane. Clients with equal settings
 // share one.
 type laneSettings struct {
-	taper             float64
-	interval, maxHold time.Duration
+	taper                             float64
+	interval, maxHold, attemptTimeout time.Duration
 	// base is the base transport, so that a broken one holds up only its own clients. If it
 	// cannot be compared with ==, the client's Transport stands in for it.
 	base http.RoundTripper
@@ -151,7 +151,7 @@ type spacer struct {
 }
 
 func (s laneSettings) newLane() *gate.Lane {
-	return &gate.Lane{Spacer: spacer{s, rate.NewLimiter(rate.Inf, 1)}, Interval: s.interval, MaxHold: s.maxHold}
+	return &gate.Lane{Spacer: spacer{s, rate.NewLimiter(rate.Inf, 1)}, Interval: s.interval, Slow: s.taper > defaultTaper, MaxHold: s.maxHold}
 }
 
 func (s spacer) Gap(v ledger.View, urgent bool) time.Duration {

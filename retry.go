@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/stock"
 )
@@ -117,6 +118,9 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 	// be refused. A last attempt goes to the back, so that others take that risk.
 	if plan.toBack || plan.keyPaused && a.count == a.maxRetries && a.count > 1 {
 		a.place = 0
+	}
+	if a.backedOff = (time.Time{}); a.backoff > 0 {
+		a.backedOff = time.Now()
 	}
 	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
 	if resp != nil {
@@ -226,9 +230,7 @@ func repeatDropped(next stage) stage {
 		if failure.http2 {
 			// A new connection does not yet know the server's limit on streams, and the server
 			// resets those over it. Space the repeats, or they would be reset too.
-			waits, release := c.stop.Bind(req.Context())
-			_ = http2Repeats.Wait(waits) // returns at once if the wait would pass the deadline
-			release()
+			awaitTurn(req.Context(), c.stop, http2Repeats)
 		}
 		if req, err = rewound(req.WithContext(stock.MarkRetry(req.Context()))); err == nil {
 			resp, err = next(c, req)
@@ -238,4 +240,16 @@ func repeatDropped(next stage) stage {
 		}
 		return resp, err
 	}
+}
+
+// awaitTurn waits for a limiter, unless that would take over half of the time left.
+func awaitTurn(ctx context.Context, stop *halt.Signal, limiter *rate.Limiter) {
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	ctx, release := stop.Bind(ctx)
+	defer release()
+	_ = limiter.Wait(ctx) // the next stage reports a call that has ended
 }

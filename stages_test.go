@@ -263,7 +263,7 @@ func TestWhatTheTraceShows(t *testing.T) {
 		}
 		wantSentAt(t, base.script, append(make([]time.Duration, 20), sec)...)
 	})
-	for timeout, repeats := range map[time.Duration][]time.Duration{time.Hour: {ms, 51 * ms, 101 * ms}, 81 * ms: {ms, ms, 51 * ms}} {
+	for timeout, repeats := range map[time.Duration][]time.Duration{time.Hour: {ms, 51 * ms, 101 * ms}, 141 * ms: {ms, ms, 51 * ms}} {
 		bubble(t, "HTTP/2 repeats go 50 ms apart, if they have the time: "+timeout.String(), func(t *testing.T) {
 			const reset = "ask new h2 write pause ask"
 			base := &tracedBase{script: newScript(quota(600, 599)), lines: []string{served, reset, reset, reset, served}}

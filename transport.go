@@ -44,13 +44,13 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 //
 //	merge → cache → await ⇢ retry → repeat → pace → send
 func (t *Transport) chain() stage {
-	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.base}
+	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base}
 	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
 		lane.base = t
 	}
 	pace := &paceStage{
 		pacers: c.pacers, source: budgetSource{store: c.store}, lane: lane,
-		basePath: c.origin.base.Path, attemptTimeout: c.attemptTimeout, next: sender{c.base, c.attemptTimeout}.do,
+		basePath: c.origin.base.Path, next: sender{c.base, c.attemptTimeout}.do,
 	}
 	retry := &retrier{
 		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,

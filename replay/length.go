@@ -31,7 +31,7 @@ func checkWhole(b storedBody, m message) error {
 	}
 	switch missing := least - len(m.body); {
 	case missing <= 0:
-	case missing == len("\uFEFF") && b.encoding != "base64": // tools drop a byte order mark
+	case missing == len("\uFEFF") && b.encoding != "base64" && !labelledJSON: // tools drop a byte order mark
 	case isWholeJSON(m.body): // people edit secrets out
 	default:
 		return errCut

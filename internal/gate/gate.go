@@ -7,6 +7,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -44,6 +45,9 @@ type Request struct {
 	Operation string
 	// Retry is true if the call has been sent before.
 	Retry bool
+	// BackedOff is when the call began a wait of its own before this retry, or zero. That
+	// wait has used up its time as a wait in the queue would.
+	BackedOff time.Time
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
 	// Party is set if several callers share the call. Their deadlines then count, and
@@ -69,7 +73,7 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
-	w := &waiter{Request: r, Caller: Caller{Since: time.Now()}}
+	w := &waiter{Request: r, Caller: Caller{Since: cmp.Or(r.BackedOff, time.Now())}}
 	var partyChanged <-chan struct{}
 	if r.Party == nil {
 		w.Deadline, _ = ctx.Deadline()
@@ -92,7 +96,7 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	return g.claim(w, time.Now()), g.queue.length == 0 && !w.Lane.health.inOutage(w.Since)
+	return g.claim(w, time.Now()), g.queue.length == 0 && w.BackedOff.IsZero() && !w.Lane.health.inOutage(w.Since)
 }
 
 // wait sleeps in the queue until w has a slot or must give up.

@@ -71,6 +71,7 @@ func TestHiddenLimit(t *testing.T) {
 		"in whatever order they are answered":   {{number: 1}, {number: 3}, {number: 2, pauses: true}},
 		"or backwards":                          {{number: 3}, {number: 2}, {number: 1, pauses: true}},
 		"a call between them breaks the row":    {{number: 1}, {number: 2}, {number: 4}, {number: 5}},
+		"so does half a minute":                 {{number: 1}, {number: 2}, {at: 31 * sec, number: 3}},
 		"retries do not count":                  {{number: 1}, {}, {}, {number: 2}},
 		"afterwards, brief waits pause the key": append(row, step{wait: 5 * sec, pauses: true}, step{wait: 6 * sec}, step{number: 9, pauses: true}),
 		"for three minutes":                     append(row, step{at: 179 * sec, pauses: true}, step{at: 180 * sec}),

@@ -10,6 +10,9 @@ import (
 const (
 	// hiddenLimitMemory is how long a hidden limit is remembered.
 	hiddenLimitMemory = 3 * time.Minute
+	// maxRowGap is the most time between two refusals of one row. Calls that are further
+	// apart have met no limit on their rate.
+	maxRowGap = 30 * time.Second
 	// briefWait is the longest wait for which pausing the key costs little.
 	briefWait = 5 * time.Second
 )
@@ -22,7 +25,8 @@ type hiddenLimit struct {
 	sent int // first attempts so far
 	// refused holds the numbers of the latest first attempts that were refused with quota
 	// left.
-	refused []int
+	refused     []int
+	lastRefused time.Time
 	// until is when the limit is forgotten.
 	until time.Time
 }
@@ -42,6 +46,10 @@ func (h *hiddenLimit) judge(now time.Time, n int, a ledger.Answer) ledger.Outcom
 		return a.Outcome
 	}
 	if n > 0 {
+		if now.Sub(h.lastRefused) > maxRowGap {
+			h.refused = nil
+		}
+		h.lastRefused = now
 		h.refused = append(h.refused[max(len(h.refused)-64, 0):], n)
 		was := func(offset int) bool { return slices.Contains(h.refused, n+offset) }
 		if was(-2) && was(-1) || was(-1) && was(1) || was(1) && was(2) {

@@ -36,7 +36,7 @@ func (g *Gate) plan(w *waiter) plan {
 	if w.err == nil && lane.front() == w {
 		g.holdLane(lane, now, lane.Spacer.Gap(view, p.claim.Urgent))
 	}
-	if view.Closed || view.Recheck > 0 && !view.Fetching || now.Before(lane.heldUntil) {
+	if view.Closed || view.Recheck > 0 && !view.Fetching || !w.BackedOff.IsZero() || now.Before(lane.heldUntil) {
 		g.timing.heldAt = now
 	}
 	g.dismissLate(now, view, w)
@@ -53,7 +53,7 @@ func (g *Gate) plan(w *waiter) plan {
 	// An urgent call may pass others, if there are slots enough for them too.
 	passes := p.claim.Urgent && lane.group() == nil && g.queue.ahead(w) < max(view.Left, view.Blind)
 	switch {
-	case passes || g.queue.first(now) == w:
+	case passes || g.queue.first(now) == w && !now.Before(lane.heldUntil):
 		p.mayTake, p.fetching = true, view.Fetching
 		remind(now.Add(view.Recheck))
 	case lane.front() == w && now.Before(lane.heldUntil):

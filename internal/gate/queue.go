@@ -19,6 +19,8 @@ type Lane struct {
 	Spacer Spacer
 	// Interval is the least gap that Spacer ever asks for.
 	Interval time.Duration
+	// Slow is true if Spacer can ask for gaps that other lanes should not wait out.
+	Slow bool
 	// MaxHold is the longest hold that these clients accept.
 	MaxHold time.Duration
 
@@ -68,10 +70,10 @@ type queue struct {
 }
 
 // group says which calls count as being ahead of each other: those whose lanes have the
-// same group. A lane with an Interval or in an outage is a group by itself. All other lanes
-// share the nil group.
+// same group. A lane that is slow or in an outage is a group by itself, and lets others
+// pass while it is held. All other lanes share the nil group.
 func (l *Lane) group() *Lane {
-	if l.Interval > 0 || l.health.inOutage(time.Now()) {
+	if l.Slow || l.Interval > 0 || l.health.inOutage(time.Now()) {
 		return l
 	}
 	return nil
@@ -164,10 +166,11 @@ func (q *queue) wakeFronts() {
 	}
 }
 
-// first is the waiter whose turn it is, or nil if every lane is held.
+// first is the waiter whose turn it is, or nil if every lane lets others pass.
 func (q *queue) first(now time.Time) (first *waiter) {
 	for _, lane := range q.lanes {
-		if w := lane.front(); !now.Before(lane.heldUntil) && (first == nil || *w.Place < *first.Place) {
+		w, passed := lane.front(), now.Before(lane.heldUntil) && lane.group() != nil
+		if !passed && (first == nil || *w.Place < *first.Place) {
 			first = w
 		}
 	}
