@@ -60,6 +60,7 @@ func (s *cacheStage) do(c *call, req *http.Request) (*http.Response, error) {
 		if e.ContentType != "" {
 			header.Set("Content-Type", e.ContentType)
 		}
+		c.cached = true
 		return c.respond(e.Status, header, e.Body, nil), nil
 	}
 
@@ -141,7 +142,7 @@ func (s *cacheStage) keep(ctx context.Context, c *call, name string, last cache.
 func cacheable(a share.Answer) bool {
 	e, err := envelope.Decode[json.RawMessage](a.Body)
 	switch {
-	case a.BodyErr != nil || a.Inferred || a.Capped:
+	case a.BodyErr != nil || a.Inferred:
 		return false
 	case a.Status == http.StatusNotFound:
 		return e.Failure != nil && e.Failure.Type == "not_found"

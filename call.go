@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"context"
 	"net/http"
 	"time"
 
@@ -21,26 +20,52 @@ type call struct {
 	req   *http.Request // as the caller made it, but with a full URL
 	key   credential
 	stop  *halt.Signal // of the pool that made the call, if any
-	hooks []func(context.Context, Event)
+	hooks []func(Event)
+	place gate.Place
+	// hasSpare is true while the call can still turn to the spare key.
+	hasSpare bool
 
-	place  gate.Place
-	sends  int
-	answer ledger.Answer // to the last send
+	tally
+	lastSend
+	sharing
+}
+
+// tally is what has become of a call so far.
+type tally struct {
+	sends   int
+	waited  time.Duration // in queues
+	credits float64
 	// billable is set once the API may have charged for the call.
-	billable bool
-	// These are set for a call that shares: the item that it wants, the name of that in the
-	// cache, and what came of it.
+	billable        bool
+	cached, onSpare bool
+}
+
+// lastSend is what the stages tell each other about a call's latest send.
+type lastSend struct {
+	// cap is the most that the meter lets it cost, or 0. capped is true if it cost that.
+	cap    float64
+	capped bool
+	// traced is true if net/http reported on it, as it does not for a mock.
+	traced bool
+	// backedOff is when a wait before it began, for a retry or for the meter, or zero.
+	backedOff time.Time
+	// repeating is the error of the dropped request that it repeats, if any.
+	repeating *sendError
+	answer    ledger.Answer
+}
+
+// sharing is set for a call that is merged, batched or cached.
+type sharing struct {
+	// item is what the caller wants, cacheKey its name in the cache, and shared what came of it.
 	item     *share.Item
 	cacheKey share.Key
 	shared   share.Result
-	// flight is set if this is the call that others share.
+	// flight is set, and the rest is not, if this is the call that others share.
 	flight *flight
+}
 
-	// backedOff is when the call began its own wait for the current retry, or zero.
-	backedOff time.Time
-	// traced is set if net/http reported on the last send, as it does not for a mock.
-	traced bool
-	// repeating is the error of a dropped request while that request is being repeated, and
-	// nil otherwise.
-	repeating *sendError
+// caller describes to a queue a call that waits from since.
+func (c *call) caller(since time.Time) gate.Caller {
+	deadline, _ := c.req.Context().Deadline()
+	return gate.Caller{Since: since, Deadline: deadline, HasFallback: c.hasSpare}
 }

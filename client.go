@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -45,10 +44,12 @@ type config struct {
 	retryServerErrors bool
 	taper             float64
 	interval          time.Duration
+	meter             *Meter
+	spareKey          func() string // a func, so that no fmt verb can print it
 	batching          bool
 	cache             Store
 	maxAge            time.Duration
-	hooks             []func(context.Context, Event)
+	hooks             []func(Event)
 }
 
 func newConfig(opts []Option) (config, error) {

@@ -9,7 +9,8 @@ import (
 )
 
 // ErrTruncated reports that the balance ran out and a page is incomplete. The
-// rows that were paid for are returned with it, or yielded before it.
+// rows that were paid for are returned with it, or yielded before it. If it was a
+// [Meter] that cut the page, the error also matches [ErrSpendLimit].
 var ErrTruncated = errors.New("unifapi: the balance ran out, so the page is incomplete")
 
 // Response is a successful answer.

@@ -1,9 +1,11 @@
 package unifapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"time"
 )
 
@@ -20,6 +22,9 @@ const (
 	EventRefusal EventKind = "refusal"
 	// EventRetry reports that a call will be sent again after Event.Wait.
 	EventRetry EventKind = "retry"
+	// EventDone ends each request for the API exactly once, when its response or error is
+	// returned. Event.Wait is all its time in queues. Following a redirect is a new request.
+	EventDone EventKind = "done"
 	// EventStoreDown reports that the [Store] failed with Event.Err, and that the
 	// key is paced locally until [EventStoreUp]. Both go to the next call on the key.
 	EventStoreDown EventKind = "store_down"
@@ -31,8 +36,13 @@ const (
 )
 
 // Event is one thing that the client did. It holds neither the key nor the query.
+//
+// A call that several callers share reports its waits, sends and retries once, with the
+// values of its first caller's context. Each of those callers gets its own [EventDone].
 type Event struct {
 	Kind EventKind
+	// Context is the call's. It may have ended.
+	Context context.Context
 	// KeyID is the start of a hash that tells one key from another.
 	KeyID        string
 	Method, Path string
@@ -40,9 +50,24 @@ type Event struct {
 	Attempt int
 	// Wait is explained by each [EventKind].
 	Wait time.Duration
-	// StatusCode or Err is what caused a refusal, a retry or an outage.
+	// StatusCode or Err is what ended the call, or caused a refusal, a retry or an outage.
 	StatusCode int
 	Err        error
+
+	// The rest is set for [EventDone] only.
+
+	// Elapsed is the call's whole time, until the start of its response or its error.
+	Elapsed time.Duration
+	// Sent is false if the answer came from the cache, or Err matches [ErrNotSent].
+	Sent bool
+	// Batched is true if the call went in a batch, and Merged if it got the answer that an
+	// identical call paid for.
+	Batched, Merged bool
+	// Cached is true for an answer from the cache, and Spare if the spare key was tried.
+	Cached, Spare bool
+	// Credits is what all the call's attempts cost, or its share of that. It is counted only
+	// if the client has a [Meter].
+	Credits float64
 }
 
 // WithHook calls hook for each [Event]. It runs on the goroutine that makes
@@ -53,24 +78,27 @@ func WithHook(hook func(Event)) Option {
 		if hook == nil {
 			return errors.New("WithHook: the hook is nil")
 		}
-		c.hooks = append(c.hooks, func(_ context.Context, e Event) { hook(e) })
+		c.hooks = append(c.hooks, hook)
 		return nil
 	}
 }
 
-// WithLogger logs each [Event]: waits and sends at level Debug, retries and
-// the store's return at Info, and the rest at Warn. The handler gets the call's
-// context. By default nothing is logged.
+// WithLogger logs each [Event]: waits, sends and the ends of calls at level Debug,
+// retries and the store's return at Info, and the rest at Warn. The handler gets the
+// call's context. By default nothing is logged.
 func WithLogger(logger *slog.Logger) Option {
-	log := func(ctx context.Context, e Event) {
+	if logger == nil {
+		return func(*config) error { return errors.New("WithLogger: the logger is nil") }
+	}
+	return WithHook(func(e Event) {
 		level := slog.LevelWarn
 		switch e.Kind {
-		case EventWait, EventSend:
+		case EventWait, EventSend, EventDone:
 			level = slog.LevelDebug
 		case EventRetry, EventStoreUp:
 			level = slog.LevelInfo
 		}
-		if !logger.Enabled(ctx, level) {
+		if !logger.Enabled(e.Context, level) {
 			return
 		}
 		attrs := []slog.Attr{
@@ -83,23 +111,40 @@ func WithLogger(logger *slog.Logger) Option {
 		if e.Err != nil {
 			attrs = append(attrs, slog.Any("error", e.Err))
 		}
-		logger.LogAttrs(ctx, level, "unifapi "+string(e.Kind), attrs...)
-	}
-	return func(c *config) error {
-		if logger == nil {
-			return errors.New("WithLogger: the logger is nil")
+		if e.Kind == EventDone {
+			attrs = append(attrs, slog.Duration("elapsed", e.Elapsed), slog.Bool("sent", e.Sent), slog.Bool("batched", e.Batched),
+				slog.Bool("merged", e.Merged), slog.Bool("cached", e.Cached), slog.Bool("spare", e.Spare), slog.Float64("credits", e.Credits))
 		}
-		c.hooks = append(c.hooks, log)
-		return nil
-	}
+		logger.LogAttrs(e.Context, level, "unifapi "+string(e.Kind), attrs...)
+	})
 }
 
 func (c *call) emit(e Event) {
 	if len(c.hooks) == 0 {
 		return
 	}
-	e.KeyID, e.Method, e.Path, e.Attempt = c.key.id.label(), c.req.Method, c.req.URL.EscapedPath(), c.sends
-	for _, hook := range c.hooks {
-		hook(c.req.Context(), e)
+	e.Context, e.Method, e.Attempt = c.req.Context(), cmp.Or(c.req.Method, http.MethodGet), c.sends
+	if c.key.header != nil {
+		e.KeyID = c.key.id.label()
 	}
+	if c.req.URL != nil {
+		e.Path = c.req.URL.EscapedPath()
+	}
+	for _, hook := range c.hooks {
+		hook(e)
+	}
+}
+
+// emitDone ends a call that began then. With neither a response nor an error, it panicked.
+func (c *call) emitDone(began time.Time, resp *http.Response, err error) {
+	e := Event{
+		Kind: EventDone, Wait: c.waited, Err: err, Elapsed: time.Since(began), Sent: !c.cached && !errors.Is(err, ErrNotSent),
+		Batched: c.shared.Batched, Merged: c.shared.Merged, Cached: c.cached, Spare: c.onSpare, Credits: c.credits,
+	}
+	if resp != nil {
+		e.StatusCode = resp.StatusCode
+	} else if err == nil {
+		e.Err = errors.New("unifapi: the call panicked")
+	}
+	c.emit(e)
 }

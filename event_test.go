@@ -43,6 +43,7 @@ func TestHook(t *testing.T) {
 		get(t.Context(), client, "/a%0Ab?private=1").want(t, 200)
 		want := []string{
 			"send /a%0Ab 1 0 0s 0", "refusal /a%0Ab 1 429 30s 0", "retry /a%0Ab 1 429 30s 0", "wait /a%0Ab 1 0 30s 1", "send /a%0Ab 2 0 30s 0",
+			"done /a%0Ab 2 200 30s 0",
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)

@@ -52,7 +52,9 @@ func ExampleWithHook() {
 		log.Fatal(err)
 	}
 	defer resp.Body.Close()
-	// Output: send GET /x/users/by/username/ada attempt 1
+	// Output:
+	// send GET /x/users/by/username/ada attempt 1
+	// done GET /x/users/by/username/ada attempt 1
 }
 
 // A service with short deadlines passes a silence on to its own callers.

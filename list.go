@@ -51,7 +51,7 @@ func Pages[T any](ctx context.Context, c *http.Client, path string, query url.Va
 			return fetchedPage[T]{}, err
 		}
 		return fetchedPage[T]{
-			Receipt: a.Receipt, items: *a.Data, cursor: cursor, pageStep: cursorStep(cursor, a.Pagination),
+			Receipt: a.Receipt, resp: a.resp, items: *a.Data, cursor: cursor, pageStep: cursorStep(cursor, a.Pagination),
 			digest: func() jsonDigest { return dataDigest(a.body) },
 		}, nil
 	}

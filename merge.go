@@ -7,10 +7,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/canonical"
@@ -54,7 +56,7 @@ var ownHeaders = []string{
 var tellingHeaders = append([]string{"Accept", "Accept-Language"}, apikey.Headers[1:]...)
 
 // mergeStage gives callers who want the same thing one share.Item, which the stages up
-// to [awaitItem] work on. It sends other requests straight to alone.
+// to [awaitStage] work on. It sends other requests straight to alone.
 type mergeStage struct {
 	table    share.Table
 	batching bool
@@ -92,7 +94,7 @@ func (s *mergeStage) do(c *call, req *http.Request) (*http.Response, error) {
 	// The caller may be gone, and may have reused its request, by the time this is sent.
 	template, key, hooks, form := req.Clone(req.Context()), c.key, c.hooks, r.Form
 	r.Send = func(f *share.Flight) share.Answer {
-		return s.fly(&call{req: template, key: key, hooks: hooks, flight: &flight{f, form, s.origin}}, template)
+		return s.fly(&call{req: template, key: key, hooks: hooks, sharing: sharing{flight: &flight{f, form, s.origin}}}, template)
 	}
 	c.item = s.table.Open(r)
 	defer c.item.Close()
@@ -160,16 +162,23 @@ func (s *mergeStage) fly(c *call, template *http.Request) share.Answer {
 		return share.Answer{Err: err, Billable: c.billable}
 	}
 	defer closeBody(resp.Body)
-	a := share.Answer{Status: resp.StatusCode, Header: cloneHeader(resp.Header), Billable: c.billable}
+	a := share.Answer{Status: resp.StatusCode, Header: cloneHeader(resp.Header), Billable: c.billable, Capped: c.capped}
 	a.Body, a.BodyErr = envelope.Read(resp)
 	a.Header.Del("Content-Encoding")
 	return a
 }
 
-// awaitItem is the stage that waits for a flight to bring the call's item.
-func awaitItem(c *call, req *http.Request) (*http.Response, error) {
-	r := c.item.Await(req.Context(), c.stop)
-	c.shared, c.billable = r, c.billable || r.Billable
+// awaitStage waits for a flight to bring the call's item.
+type awaitStage struct{ metered bool }
+
+func (s awaitStage) do(c *call, req *http.Request) (*http.Response, error) {
+	since := time.Now()
+	r := c.item.Await(req.Context(), c.stop, c.caller(since))
+	c.shared, c.billable, c.sends = r, c.billable || r.Billable, c.sends+r.Sends
+	c.waited += max(cmp.Or(r.SentAt, time.Now()).Sub(since), 0)
+	if s.metered {
+		c.credits += r.Credits
+	}
 	if r.Err != nil {
 		return nil, deadlineError(r.Err)
 	}
@@ -199,9 +208,9 @@ type flight struct {
 }
 
 // board returns the request for the members that are still there, now that it has its
-// slot. It asks for at most limit records.
-func (f *flight) board(req *http.Request, limit int) (*http.Request, error) {
-	values := f.Board(limit)
+// slot. It asks for no more records than credits pay for, unless that is 0.
+func (f *flight) board(req *http.Request, credits float64) (*http.Request, error) {
+	values := f.Board(int(min(cmp.Or(credits, math.MaxInt32), math.MaxInt32)))
 	if len(values) == 0 {
 		closeBody(req.Body)
 		return nil, context.Canceled

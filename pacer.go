@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -39,7 +38,7 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	defer p.announce(c)
 	queued := time.Now()
 	request := gate.Request{
-		Lane: lane, Place: &c.place, Retry: c.sends > 0, BackedOff: c.backedOff, Stop: c.stop,
+		Lane: lane, Place: &c.place, Retry: c.sends > 0, BackedOff: c.backedOff, Stop: c.stop, HasFallback: c.hasSpare,
 		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
 		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
 	}
@@ -47,12 +46,13 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 		request.Party = c.flight
 	}
 	slot, err := p.gate.Acquire(req.Context(), request)
+	c.waited += time.Since(queued)
 	if err != nil {
 		closeBody(req.Body)
 		return nil, deadlineError(err)
 	}
 	if c.flight != nil {
-		if req, err = c.flight.board(req, math.MaxInt); err != nil {
+		if req, err = c.flight.board(req, c.cap); err != nil {
 			p.gate.Release(slot, gate.Result{Answer: ledger.Answer{Outcome: ledger.Unsent}})
 			return nil, err
 		}

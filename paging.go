@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"net/http"
 
 	"github.com/unifapi/unifapi/internal/envelope"
 )
@@ -45,6 +46,7 @@ type Page[T any] struct {
 // fetchedPage is a page as the server sent it.
 type fetchedPage[T any] struct {
 	envelope.Receipt
+	resp  *http.Response // closed
 	items []T
 	// digest identifies the items' JSON. It costs another pass over the body.
 	digest func() jsonDigest
@@ -86,7 +88,7 @@ func followPages[T any](from string, fetch func(at string) (fetchedPage[T], erro
 		page.Items = f.items
 		switch {
 		case f.Billing.TruncatedDueToBalance:
-			err = ErrTruncated
+			err = truncationError(f.resp)
 		case f.broken != nil:
 			err = f.broken
 		case f.last:

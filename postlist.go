@@ -93,7 +93,7 @@ func (l *postListing[T]) fetch(ctx context.Context, c *http.Client, at string) (
 	data := a.Data
 	l.count(here, data)
 	f = fetchedPage[T]{
-		Receipt: a.Receipt, items: data.Results, cursor: here.token, pageStep: l.step(here, data, a.Pagination.More()),
+		Receipt: a.Receipt, resp: a.resp, items: data.Results, cursor: here.token, pageStep: l.step(here, data, a.Pagination.More()),
 		digest: func() jsonDigest { return resultsDigest(a.body) },
 	}
 	// An answer may lack "results" only where a total shows that no rows are left.

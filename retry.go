@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
 
+	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
@@ -123,17 +124,19 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 		a.backedOff = time.Now()
 	}
 	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
+	var billing envelope.Billing
 	if resp != nil {
 		// The loop drains the response that it is about to retry, so keep a copy.
 		began := time.Now()
 		a.lastResp, event.StatusCode = detach(a.ctx, resp, plan.wait), resp.StatusCode //nolint:bodyclose // it is in memory
 		a.backoff -= time.Since(began)
-		a.billable = a.billable || !responseError(a.lastResp).free()
+		failure := responseError(a.lastResp)
+		a.billable, billing = a.billable || !failure.free(), envelope.Billing(failure.Billing)
 	}
 	a.emit(event)
 	if a.flight != nil {
 		retryAt := time.Now().Add(plan.wait)
-		a.flight.Land(a.billable)
+		a.flight.Land(billing, a.billable)
 		a.flight.Dismiss(func(c gate.Caller) error {
 			if c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
 				return &gate.LateError{RetryAt: retryAt}
@@ -223,7 +226,7 @@ func repeatDropped(next stage) stage {
 			return resp, err
 		}
 		if c.flight != nil {
-			c.flight.Land(true)
+			c.flight.Land(envelope.Billing{}, true)
 		}
 		c.repeating = failure
 		defer func() { c.repeating = nil }()

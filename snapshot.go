@@ -8,6 +8,12 @@ import (
 
 // Snapshot is the state of one key at one moment.
 type Snapshot struct {
+	// Known is false until this process has seen the key's quota or been paused. Limit,
+	// Remaining and Reset then say nothing, and a gauge should not show them.
+	Known bool
+	// Age is how long ago this process last had news of the key: a send, an answer or
+	// a read of the [Store]. Other processes may have spent since.
+	Age time.Duration
 	// Limit is the number of calls per round, or 0 until a response has shown it.
 	Limit int
 	// Remaining is how many more calls can be sent before the next silence.
@@ -33,7 +39,7 @@ func (t *Transport) Snapshot() Snapshot {
 		return Snapshot{}
 	}
 	view, queued, inFlight := p.gate.State()
-	s := Snapshot{Limit: view.Limit, Remaining: view.Left, Queued: queued, InFlight: inFlight, view: view}
+	s := Snapshot{Known: view.Limit > 0 || view.Closed, Age: view.Age, Limit: view.Limit, Remaining: view.Left, Queued: queued, InFlight: inFlight, view: view}
 	if view.Reset > 0 {
 		s.Reset = time.Now().Add(view.Reset)
 	}

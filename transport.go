@@ -36,13 +36,17 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 	t.config, t.configErr = newConfig(opts)
 	t.key, t.keyErr = clientCredential(&t.origin, apiKey)
 	t.first = t.chain()
+	if t.spareKey != nil {
+		spare, err := spareCredential(&t.config, t.key)
+		t.configErr, t.first = errors.Join(t.configErr, err), spareStage{t.key.id, spare, t.first}.do
+	}
 	return t
 }
 
 // chain links the stages. A feature that is off adds none. Past the dotted arrow, a call
 // that several callers share runs on a goroutine of its own.
 //
-//	merge → cache → await ⇢ retry → repeat → pace → send
+//	spare key → merge → cache → await ⇢ retry → repeat → meter → pace → send
 func (t *Transport) chain() stage {
 	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base}
 	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
@@ -52,9 +56,13 @@ func (t *Transport) chain() stage {
 		pacers: c.pacers, source: budgetSource{store: c.store}, lane: lane,
 		basePath: c.origin.base.Path, next: sender{c.base, c.attemptTimeout}.do,
 	}
+	send := pace.do
+	if c.meter != nil {
+		send = meterStage{c.meter, pace.do}.do
+	}
 	retry := &retrier{
 		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,
-		realTime: func(d time.Duration) time.Duration { return d }, next: repeatDropped(pace.do),
+		realTime: func(d time.Duration) time.Duration { return d }, next: repeatDropped(send),
 	}
 	tape, taped := c.base.(stock.Tape)
 	if tape.Playing {
@@ -65,9 +73,10 @@ func (t *Transport) chain() stage {
 	if taped || !c.batching && c.cache == nil {
 		return retry.do
 	}
-	merge := &mergeStage{batching: c.batching, origin: &c.origin, next: awaitItem, alone: retry.do}
+	await := awaitStage{metered: c.meter != nil}.do
+	merge := &mergeStage{batching: c.batching, origin: &c.origin, next: await, alone: retry.do}
 	if c.cache != nil {
-		merge.next = (&cacheStage{cache.New(c.cache.Swap), c.maxAge, awaitItem}).do
+		merge.next = (&cacheStage{cache.New(c.cache.Swap), c.maxAge, await}).do
 	}
 	return merge.do
 }
@@ -78,15 +87,15 @@ func (t *Transport) chain() stage {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch {
 	case t.pacers == nil:
-		return reject(req, &halt.Fatal{Err: errors.New("the Transport was not made by NewTransport")})
+		return t.reject(req, &halt.Fatal{Err: errors.New("the Transport was not made by NewTransport")})
 	case t.configErr != nil:
-		return reject(req, &halt.Fatal{Err: t.configErr})
+		return t.reject(req, &halt.Fatal{Err: t.configErr})
 	case req.URL == nil:
-		return reject(req, errors.New("the request has no URL"))
+		return t.reject(req, errors.New("the request has no URL"))
 	case stock.Reentered(req):
 		return cmp.Or[http.RoundTripper](t.base, stock.Tuned()).RoundTrip(req)
 	case req.URL.Scheme == "" && req.URL.Host != "":
-		return reject(req, errors.New("the URL has a host but no scheme; a path starts with a single slash"))
+		return t.reject(req, errors.New("the URL has a host but no scheme; a path starts with a single slash"))
 	case !hostless(req.URL):
 		return t.route(req)
 	case t.owner != nil && t.owner.Jar != nil:
@@ -115,15 +124,23 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 		key, err = newCredential(&t.origin, header)
 	}
 	if err != nil {
-		return reject(req, &halt.Fatal{Err: err})
+		return t.reject(req, &halt.Fatal{Err: err})
 	}
+	return t.run(t.first, req, key)
+}
+
+// run makes a call, starting at the first stage.
+func (t *Transport) run(first stage, req *http.Request, key credential) (resp *http.Response, err error) {
 	// A redirect continues a call that was already sent, so a pool's stop does not end it.
-	c := &call{req: req, key: key, hooks: t.hooks, billable: redirected(req)}
-	if !c.billable {
+	c := &call{req: req, key: key, hooks: t.hooks}
+	if c.billable = redirected(req); !c.billable {
 		c.stop = halt.From(req.Context())
 	}
-	resp, err := t.first(c, req)
-	if err != nil {
+	if len(c.hooks) > 0 {
+		began := time.Now()
+		defer func() { c.emitDone(began, resp, err) }()
+	}
+	if resp, err = first(c, req); err != nil {
 		return nil, &callError{cause: err, unsent: !c.billable}
 	}
 	return resp, nil
@@ -144,9 +161,9 @@ func (t *Transport) routeWithJar(req *http.Request, jar http.CookieJar) (*http.R
 }
 
 // reject fails a request before any attempt.
-func reject(req *http.Request, err error) (*http.Response, error) {
+func (t *Transport) reject(req *http.Request, err error) (*http.Response, error) {
 	closeBody(req.Body)
-	return nil, &callError{cause: err, unsent: !redirected(req)}
+	return t.run(func(*call, *http.Request) (*http.Response, error) { return nil, err }, req, credential{})
 }
 
 // redirected reports whether req follows an earlier hop, which was served.

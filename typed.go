@@ -52,7 +52,7 @@ func fetchResponse[T any](ctx context.Context, c *http.Client, r typedRequest) (
 		resp.Pagination = Pagination{HasMore: p.More(), NextCursor: p.NextCursor}
 	}
 	if resp.Billing.TruncatedDueToBalance {
-		return resp, ErrTruncated
+		return resp, truncationError(a.resp)
 	}
 	return resp, nil
 }

@@ -73,7 +73,7 @@ func WithWorkers(n int) Option {
 // # Stopping
 //
 // One input's failure does not stop the rest, unless every call would share it:
-// a [*unifapi.Error] with status 401 or 402, a missing or malformed key, a bad
+// a [*unifapi.Error] with status 401 or 402, or [unifapi.ErrSpendLimit], a missing or malformed key, a bad
 // client option, or an untrusted certificate. That, or the end of ctx, stops the
 // run: no new input starts, calls not yet sent fail with [unifapi.ErrNotSent],
 // and sent ones finish and are yielded. The last result is then the first input

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -71,10 +72,18 @@ type fatal string
 
 func (f fatal) Error() string { return string(f) }
 
+// Is lets the inputs that a spend limit stopped match it too.
+func (f fatal) Is(target error) bool {
+	return target == unifapi.ErrSpendLimit && strings.HasPrefix(string(f), target.Error())
+}
+
 // findFatal searches err's whole tree, where errors.As would stop at a 404
 // that is joined before a 402. It returns "" if there is none.
 func findFatal(err error) fatal {
-	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
+	if err == unifapi.ErrSpendLimit { //nolint:errorlint // this is the unwrapping
+		return fatal(err.Error())
+	}
+	switch e := err.(type) { //nolint:errorlint // likewise
 	case fatal:
 		return e
 	case *halt.Fatal:

@@ -114,9 +114,9 @@ func TestTime(t *testing.T) {
 func TestAMissIsNotRetried(t *testing.T) {
 	sends := 0
 	client := replay.Client(&fakeTest{TB: t}, write(t, har(entry(origin+"/refused", `{"status":429}`))), replay.WithClientOptions(
-		unifapi.WithServerErrorRetries(), unifapi.WithHook(func(unifapi.Event) { sends++ })))
+		unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) { sends = e.Attempt })))
 	if got := call(client, "", "GET /other"); !errors.Is(got.err, unifapi.ErrNotSent) || sends != 1 {
-		t.Errorf("got %v after %d events", got.err, sends)
+		t.Errorf("got %v after %d sends", got.err, sends)
 	}
 	if got := call(client, "", "GET /refused"); got.status != http.StatusTooManyRequests {
 		t.Errorf("a 429 that was not retried when recorded gave %+v", got)

@@ -3,8 +3,6 @@
 package envelope
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -79,38 +77,4 @@ func Decode[T any](body []byte) (Envelope[T], error) {
 		err = errors.New(`its "data" is missing or null`)
 	}
 	return e, err
-}
-
-// eitherReceipt is where a success and a failure keep their receipts.
-type eitherReceipt struct {
-	Receipt
-	Failure Receipt `json:"error"`
-}
-
-func (e eitherReceipt) either() Receipt {
-	return Receipt{cmp.Or(e.RequestID, e.Failure.RequestID), cmp.Or(e.Billing, e.Failure.Billing)}
-}
-
-// ShowsNoCharge reports whether a whole body states no charge, or a charge of 0.
-func ShowsNoCharge(body []byte) bool {
-	var e eitherReceipt
-	return !bytes.Contains(body, []byte("credits_charged")) ||
-		json.Unmarshal(body, &e) == nil && e.Billing.CreditsCharged == 0 && e.Failure.Billing.CreditsCharged == 0
-}
-
-// FindReceipt returns as much of a receipt as body holds. The body may be a
-// success or a failure, and need not be complete.
-func FindReceipt(body []byte) Receipt {
-	var e eitherReceipt
-	if _, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, &e)); !broken {
-		return e.either()
-	}
-	// Unmarshal takes nothing from broken JSON, so read its members up to the break.
-	members := map[json.Token]any{"request_id": &e.RequestID, "billing": &e.Billing}
-	d := json.NewDecoder(bytes.NewReader(body[:min(len(body), headSize)]))
-	for _, err := d.Token(); err == nil; {
-		name, _ := d.Token()
-		err = d.Decode(cmp.Or(members[name], any(new(json.RawMessage))))
-	}
-	return e.either()
 }

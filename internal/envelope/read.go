@@ -19,24 +19,41 @@ const (
 	maxChunk = 1 << 20
 )
 
-var errTooLarge = errors.New("it is over the limit of 64 MiB; ask for a smaller page, or use the http.Client directly")
+// ErrTooLarge reports a body over the limit.
+var ErrTooLarge = errors.New("it is over the limit of 64 MiB; ask for a smaller page, or use the http.Client directly")
 
 // Read returns resp's body with its Content-Encoding undone. With an error it
 // returns what it had read, or at most the first MiB of a body over 64 MiB.
 // The caller closes the body.
 func Read(resp *http.Response) ([]byte, error) {
 	if resp.ContentLength > maxSize {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	body, err := coding.NewReader(resp.Header, resp.Body)
 	if err != nil {
 		return nil, err
 	}
+	chunks, err := readChunks(body, resp.ContentLength)
+	if errors.Is(err, ErrTooLarge) {
+		return head(chunks), err
+	}
+	return join(chunks), err
+}
 
+// ReadRaw reads a body as it is, of the given length or -1. With an error, ErrTooLarge
+// too, it returns all that it has read.
+func ReadRaw(body io.Reader, length int64) ([]byte, error) {
+	if length > maxSize {
+		return nil, ErrTooLarge
+	}
+	chunks, err := readChunks(body, length)
+	return join(chunks), err
+}
+
+func readChunks(body io.Reader, length int64) (chunks [][]byte, err error) {
 	// Chunks are joined only once the body is known to fit. One buffer that grew
 	// would allocate several times the limit before it found out.
-	var chunks [][]byte
-	chunk := make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead)
+	chunk := make([]byte, 0, max(length, 0)+bytes.MinRead)
 	for size := 0; err == nil; {
 		if len(chunk) == cap(chunk) {
 			chunks = append(chunks, chunk)
@@ -46,16 +63,20 @@ func Read(resp *http.Response) ([]byte, error) {
 		n, err = body.Read(chunk[len(chunk):cap(chunk)])
 		chunk = chunk[:len(chunk)+n]
 		if size += n; size > maxSize {
-			return head(append(chunks, chunk)), errTooLarge
+			return append(chunks, chunk), ErrTooLarge
 		}
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	if chunks == nil {
-		return chunk, err
+	return append(chunks, chunk), err
+}
+
+func join(chunks [][]byte) []byte {
+	if len(chunks) == 1 {
+		return chunks[0]
 	}
-	return bytes.Join(append(chunks, chunk), nil), err
+	return bytes.Join(chunks, nil)
 }
 
 // head returns the first headSize bytes of chunks.

@@ -33,6 +33,7 @@ type Budget struct {
 	mu     sync.Mutex
 	ledger ledger.Ledger // as last stored, or our own while the store is down
 	clock  clock
+	synced time.Time // when the store last gave us the ledger
 	// slots were taken ahead of time, and can be used until slotsExpire.
 	slots       []ledger.Ticket
 	slotsExpire time.Time
@@ -119,6 +120,7 @@ func (b *Budget) View(c ledger.Claim) ledger.View {
 	defer b.mu.Unlock()
 	now := time.Now()
 	v := b.ledger.View(b.clock.fromLocal(now), c)
+	v.Age = min(v.Age, now.Sub(b.synced))
 	if len(b.slots) > 0 && now.Before(b.slotsExpire) {
 		return v.Holding(len(b.slots))
 	}

@@ -179,7 +179,7 @@ func (b *Budget) finish(d draft, err error) (more bool) {
 
 // adopt takes over a draft that the store now holds.
 func (b *Budget) adopt(now time.Time, d draft) {
-	b.ledger, b.clock = d.ledger, b.entry.clock
+	b.ledger, b.clock, b.synced = d.ledger, b.entry.clock, now
 	c := *cmp.Or(d.claim, new(ledger.Claim))
 	c.Process = b.entry.process
 	b.nextRead = now.Add(b.ledger.NextRead(b.clock.fromLocal(now), c))

@@ -59,6 +59,8 @@ func (t *timing) note(operation string, took time.Duration, outcome ledger.Outco
 type Caller struct {
 	Since    time.Time
 	Deadline time.Time // zero for none
+	// HasFallback is true if the caller has another way to go, for which it needs time.
+	HasFallback bool
 }
 
 // HarmlessUntil is how long a caller with a deadline can wait at next to no cost.
@@ -88,10 +90,11 @@ func (t *timing) urgentAt(w *waiter) time.Time {
 // cutoff is when it becomes better to fail a call unsent than to send it.
 func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Time {
 	var needs time.Duration
-	if needsNewRound || !t.heldAt.Before(c.Since) {
+	held := needsNewRound || !t.heldAt.Before(c.Since)
+	if held {
 		needs = t.latency[operation]
 	}
-	if needsNewRound || !t.closedAt.Before(c.Since) {
+	if needsNewRound || !t.closedAt.Before(c.Since) || held && c.HasFallback {
 		needs = max(needs, MinTimeLeft)
 	}
 	cutoff := latest(c.Deadline.Add(-needs), c.HarmlessUntil())

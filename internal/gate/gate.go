@@ -45,9 +45,11 @@ type Request struct {
 	Operation string
 	// Retry is true if the call has been sent before.
 	Retry bool
-	// BackedOff is when the call began a wait of its own before this retry, or zero. That
+	// BackedOff is when the call began a wait of its own before this request, or zero. That
 	// wait has used up its time as a wait in the queue would.
 	BackedOff time.Time
+	// HasFallback is as in [Caller].
+	HasFallback bool
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
 	// Party is set if several callers share the call. Their deadlines then count, and
@@ -73,7 +75,7 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
-	w := &waiter{Request: r, Caller: Caller{Since: cmp.Or(r.BackedOff, time.Now())}}
+	w := &waiter{Request: r, Caller: Caller{Since: cmp.Or(r.BackedOff, time.Now()), HasFallback: r.HasFallback}}
 	var partyChanged <-chan struct{}
 	if r.Party == nil {
 		w.Deadline, _ = ctx.Deadline()

@@ -22,6 +22,8 @@ type View struct {
 	// Reset is how long until the quota is back if nothing more is sent, and Expiry
 	// how long until the ledger can be forgotten.
 	Reset, Expiry time.Duration
+	// Age is how long ago the ledger last took in a send or an answer, or 0 if it never has.
+	Age time.Duration
 
 	counting, refills bool
 	maxLeft           int
@@ -34,11 +36,14 @@ type View struct {
 // View reports the budget at now.
 func (l Ledger) View(now time.Time, c Claim) View {
 	until := func(t time.Time) time.Duration { return later(t, now).Sub(now) }
-	expiry := until(l.Expiry())
+	expiry, age := until(l.Expiry()), time.Duration(0)
+	if !l.LastStamp.IsZero() {
+		age = max(now.Sub(l.LastStamp), 0)
+	}
 	l = l.at(now, c.MaxHold)
 	r, h := &l.Round, l.holdFor(now, c)
 	v := View{
-		Recheck: until(h.recheckAt), Closed: h.closed, opens: until(h.opens), Expiry: expiry,
+		Recheck: until(h.recheckAt), Closed: h.closed, opens: until(h.opens), Expiry: expiry, Age: age,
 		Limit: l.Policy.Limit, Blind: l.blindSlots(), refills: l.Policy.Refills,
 		window: l.window(), pace: l.pace(), latency: l.Latency,
 	}

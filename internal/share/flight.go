@@ -142,9 +142,9 @@ func (f *Flight) Board(limit int) (values []string) {
 	return values
 }
 
-// Land notes that an attempt failed and will be retried, and whether any so far may
-// have been billed.
-func (f *Flight) Land(billable bool) {
+// Land notes that an attempt failed and will be retried, what it cost, and whether any so far
+// may have been billed.
+func (f *Flight) Land(bill envelope.Billing, billable bool) {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
 	f.inAir = false
@@ -155,6 +155,7 @@ func (f *Flight) Land(billable bool) {
 		return it.flight == nil
 	})
 	f.dismissStopped()
+	split(bill, f.items)
 }
 
 func (f *Flight) dismissStopped() {

@@ -152,9 +152,8 @@ func (it *Item) Once(f func(done chan<- struct{})) <-chan struct{} {
 
 // Await waits for the item's answer. The caller leaves early when ctx ends, when its
 // deadline is too near, or when its pool stops and no call is out for it.
-func (it *Item) Await(ctx context.Context, stop *halt.Signal) Result {
-	m := &member{Caller: gate.Caller{Since: time.Now()}, stop: stop, done: make(chan struct{})}
-	m.Deadline, _ = ctx.Deadline()
+func (it *Item) Await(ctx context.Context, stop *halt.Signal, caller gate.Caller) Result {
+	m := &member{Caller: caller, stop: stop, done: make(chan struct{})}
 	it.join(ctx, m)
 	for stopped := stop.Done(); ; stopped = nil {
 		select {

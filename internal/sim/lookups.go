@@ -67,14 +67,8 @@ func (l Lookups) Run(newClient NewClient) LookupResult {
 func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r LookupResult) {
 	s, count := Scenario{Seed: l.Seed}.withDefaults(), cmp.Or(l.Count, 57_000)
 	server := unifapitest.NewMemoryServer(unifapitest.Config{Batches: l.Batches})
-	var calls, taken atomic.Int64
-	lookUp := newLookUp(RoundTripFunc(func(req *http.Request) (*http.Response, error) {
-		n := int(calls.Add(1))
-		hops := s.random(hops, n)
-		time.Sleep(hop(hops))
-		defer time.Sleep(s.handlingTime(n) + hop(hops))
-		return server.Transport().RoundTrip(req)
-	}))
+	var taken atomic.Int64
+	lookUp := newLookUp(s.numberedNetwork(server.Transport()))
 
 	random := s.random(arrivals, 0)
 	names, due, work := make([]string, count), make([]time.Duration, count+1), make([]time.Duration, count)

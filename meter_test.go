@@ -1,0 +1,197 @@
+package unifapi_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/sim"
+	"github.com/unifapi/unifapi/pool"
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+func billed(credits float64) reply {
+	return reply{body: fmt.Sprintf(`{"data":{},"billing":{"credits_charged":%v,"balance_remaining":7}}`, credits)}
+}
+
+func TestMeterCounts(t *testing.T) {
+	billed503 := reply{status: 503, body: `{"error":{"type":"a","billing":{"credits_charged":2}}}`}
+	for name, c := range map[string]struct {
+		replies []reply
+		spent   float64
+		held    bool
+	}{
+		"a body that nobody reads":   {[]reply{billed(1.5)}, 1.5, false},
+		"a compressed one":           {[]reply{{header: "Content-Encoding: br", body: compressed("br", billed(3).body)}}, 3, false},
+		"a record's own billing":     {[]reply{{body: `{"data":{"billing":{"credits_charged":9}},"billing":{"credits_charged":1}}`}}, 1, false},
+		"a billed 503 and its retry": {[]reply{billed503, billed(1)}, 3, false},
+		"the API's own error":        {[]reply{{status: 404, body: `{"error":{"type":"not_found"}}`}}, 0, false},
+		"a 429, and no connection":   {[]reply{refusal("1"), dialFailure, billed(1)}, 1, false},
+		"a bill before the break":    {[]reply{{body: `{"billing":{"credits_charged":4},"data":[`}}, 4, false},
+		"a 200 with no billing":      {[]reply{{body: `{"data":{}}`}}, 0, true},
+		"a bill that breaks off":     {[]reply{{body: `{"data":{},"billing":{"credits_charged":4`}}, 0, true},
+		"a bill that makes no sense": {[]reply{billed(-5)}, 0, true},
+		"a gateway's error":          {[]reply{{status: 504, body: "<html>"}}, 0, true},
+		"a connection that was lost": {[]reply{{err: io.ErrUnexpectedEOF}}, 0, true},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			meter, s := &unifapi.Meter{Limit: 100, PerCall: 100}, newScript(append(c.replies, billed(0))...)
+			var done unifapi.Event
+			client := s.client(unifapi.WithMeter(meter), unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) { done = e }))
+			resp, err := client.Get("/x")
+			if meter.Spent() != c.spent || done.Credits != c.spent || s.open.Load() != 0 {
+				t.Errorf("spent %v, and the event says %v", meter.Spent(), done.Credits)
+			}
+			if got := finish(resp, err); got.body != c.replies[len(c.replies)-1].body {
+				t.Errorf("the caller read %+v", got)
+			}
+			err = get(t.Context(), client, "/x").err
+			if held := errors.Is(err, unifapi.ErrSpendLimit); held != c.held || held && (!errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "100 are unconfirmed")) {
+				t.Errorf("the next call got %v", err)
+			}
+		})
+	}
+	bubble(t, "with no limit, it sends no header, and tells the balance", func(t *testing.T) {
+		meter, s := new(unifapi.Meter), newScript(billed(2))
+		_, before := meter.Balance()
+		inTurn(t, s.client(unifapi.WithMeter(meter)), 1)
+		inTurn(t, s.client(unifapi.WithMeter(meter), unifapi.WithBatching()), 1)
+		if balance, ok := meter.Balance(); before || !ok || balance != 7 || meter.Spent() != 4 || s.sends()[0].Header.Get("X-Unifapi-Max-Credits") != "" {
+			t.Errorf("spent %v of %v, and sent %v", meter.Spent(), balance, s.sends()[0].Header)
+		}
+	})
+	bubble(t, "the reserve is PerCall, the request's own cap, or what is left", func(t *testing.T) {
+		s := newScript(billed(10))
+		client := s.client(unifapi.WithMeter(&unifapi.Meter{Limit: 1015.5}))
+		var caps []string
+		for _, header := range []string{"A: 1", "X-Unifapi-Max-Credits: 30", "A: 1"} {
+			begin(t.Context(), client, "/x", header)().want(t, 200)
+			caps = append(caps, s.sends()[len(caps)].Header.Get("X-Unifapi-Max-Credits"))
+		}
+		if err := begin(t.Context(), client, "/x", "X-Unifapi-Max-Credits: lots")().err; !slices.Equal(caps, []string{"1000", "30", "995"}) || !errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("sent the caps %q, and then got %v", caps, err)
+		}
+	})
+}
+
+// videos asks for a page that costs so many credits.
+func videos(ctx context.Context, client *http.Client, credits int) error {
+	_, err := unifapi.Get[[]any](ctx, client, "/tiktok/search/videos", url.Values{"limit": {fmt.Sprint(credits)}})
+	return err
+}
+
+func TestTheLimitHolds(t *testing.T) {
+	for _, refuses := range []bool{false, true} {
+		config := unifapitest.Config{Latency: 200 * ms, RefuseOverCap: refuses}
+		for _, limit := range []float64{1000, 5000} {
+			bubble(t, fmt.Sprint("when dear calls follow cheap ones in a pool ", limit, refuses), func(t *testing.T) {
+				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: limit}
+				client := server.Client(unifapi.WithMeter(meter))
+				var last error
+				for r := range pool.Map(t.Context(), slices.Values(append(slices.Repeat([]int{1}, 200), slices.Repeat([]int{85}, 200)...)),
+					func(ctx context.Context, credits int) (any, error) { return nil, videos(ctx, client, credits) }) {
+					if last = r.Err; r.Err != nil && !errors.Is(r.Err, unifapi.ErrSpendLimit) {
+						t.Errorf("input %d got %v", r.Index, r.Err)
+					}
+				}
+				if spent := meter.Spent(); spent > limit || spent <= limit-85 || spent != float64(server.Counts().Charged) || !errors.Is(last, pool.ErrStopped) {
+					t.Errorf("spent %v, the server saw %+v, and the run ended in %v", spent, server.Counts(), last)
+				}
+			})
+		}
+		for _, c := range []struct{ limit, cost, served int }{{1, 1, 1}, {50, 85, 0}} {
+			bubble(t, fmt.Sprint("when 64 calls start at once ", c, refuses), func(t *testing.T) {
+				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: float64(c.limit)}
+				client := server.Client(unifapi.WithMeter(meter))
+				errs := make([]error, 64)
+				var wg sync.WaitGroup
+				for i := range errs {
+					wg.Go(func() {
+						if c.cost > 1 {
+							errs[i] = videos(t.Context(), client, c.cost)
+						} else {
+							_, errs[i] = unifapi.Get[User](t.Context(), client, "/x/users/1", nil)
+						}
+					})
+				}
+				wg.Wait()
+				errs = slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, unifapi.ErrSpendLimit) })
+				if got := server.Counts(); got.Served != 1 || got.Charged > c.limit || len(errs) != c.served || errors.Join(errs...) != nil {
+					t.Errorf("the server saw %+v, and the other errors are %v", got, errs)
+				}
+			})
+		}
+		bubble(t, fmt.Sprint("to the credit, in batches ", refuses), func(t *testing.T) {
+			server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: 250, PerCall: 60}
+			served := 0
+			for _, got := range together(t, server.Client(unifapi.WithMeter(meter), unifapi.WithBatching()), numbered("/x/users/%d", 1, 400)...) {
+				if got.status == 200 && !got.parse().Billing.TruncatedDueToBalance {
+					served++
+				} else if !errors.Is(got.err, unifapi.ErrSpendLimit) || !errors.Is(got.err, unifapi.ErrNotSent) {
+					t.Fatalf("got %+v", got)
+				}
+			}
+			if served != 250 || server.Counts().Charged != 250 || server.Counts().Served != 5 {
+				t.Errorf("%d were served, and the server saw %+v", served, server.Counts())
+			}
+		})
+	}
+	bubble(t, "a page at a lowered cap is cut, and is not cached; other answers are still served", func(t *testing.T) {
+		server, cache := unifapitest.NewMemoryServer(unifapitest.Config{}), unifapi.WithCache(new(sim.Store), time.Hour)
+		client := server.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 30}), cache)
+		whole := videos(t.Context(), client, 10)
+		rows, err := collect(t, unifapi.List[any](t.Context(), client, "/tiktok/search/videos", url.Values{"limit": {"50"}}))
+		if len(rows) != 20 || !errors.Is(err, unifapi.ErrSpendLimit) || !errors.Is(err, unifapi.ErrTruncated) || errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("got %d rows and %v", len(rows), err)
+		}
+		if err := errors.Join(whole, videos(t.Context(), client, 10), videos(t.Context(), server.Client(cache), 50)); err != nil || server.Counts().Charged != 80 {
+			t.Errorf("got %v, and the server saw %+v", err, server.Counts())
+		}
+	})
+}
+
+func TestWaitingOnTheMeter(t *testing.T) {
+	for _, batching := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithBatching()} {
+		bubble(t, "ends with the context or the pool", func(t *testing.T) {
+			s := newScript(billed(1).late(time.Minute))
+			client := s.client(unifapi.WithMeter(&unifapi.Meter{Limit: 1000}), batching)
+			first := begin(t.Context(), client, "/a")
+			ctx, cancel := context.WithCancel(t.Context())
+			cancelled := begin(ctx, client, "/b")
+			stop, stopped := getInPool(t, client, "/c")
+			last := begin(t.Context(), client, "/d")
+			if err := getWithin(5*sec, client).err; !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, unifapi.ErrNotSent) || time.Since(s.start) > 5*sec {
+				t.Errorf("got %v after %v", err, time.Since(s.start))
+			}
+			cancel()
+			wantUnsentAtOnce(t, cancelled, context.Canceled)
+			stop()
+			wantUnsentAtOnce(t, stopped, pool.ErrStopped)
+			first().want(t, 200)
+			last().want(t, 200)
+			s.wantSends(t, 0, 60*sec)
+		})
+	}
+}
+
+func TestBadMeters(t *testing.T) {
+	for want, meters := range map[string][]*unifapi.Meter{
+		"nil": {nil}, "Limit": {{Limit: -1}, {Limit: math.NaN()}}, "PerCall": {{PerCall: -1}, {PerCall: math.NaN()}, {PerCall: math.Inf(1)}},
+	} {
+		for _, meter := range meters {
+			if err := get(t.Context(), newScript().client(unifapi.WithMeter(meter)), "/x").err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want an error about %s", err, want)
+			}
+		}
+	}
+}
