@@ -327,7 +327,7 @@ func TestMembersLeave(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 	})
-	bubble(t, "a 429 sends the hurried and the stopped away unsent", func(t *testing.T) {
+	bubble(t, "a 429 is returned to the hurried, and sends the stopped away unsent", func(t *testing.T) {
 		s := newScript(refusal("30").late(200*ms), reply{body: `{"data":{"id":"3"}}`})
 		client := s.client(unifapi.WithBatching())
 		ctx, cancel := context.WithTimeout(t.Context(), 10*sec)
@@ -338,7 +338,7 @@ func TestMembersLeave(t *testing.T) {
 		time.Sleep(100 * ms)
 		stop()
 		time.Sleep(120 * ms)
-		wantUnsentAtOnce(t, hurried, context.DeadlineExceeded)
+		hurried().want(t, 429)
 		wantUnsentAtOnce(t, stopped, pool.ErrStopped)
 		if patient().want(t, 200); s.sends()[1].URL.Path != "/x/users/3" {
 			t.Errorf("the retry was for %v", s.sends()[1].URL)

@@ -29,10 +29,18 @@ func rewindable(req *http.Request) (*http.Request, error) {
 	}
 	out := *req
 	if out.Body = stream; stream == nil {
-		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
-		out.Body, _ = out.GetBody()
+		setBody(&out, data)
+		out.ContentLength = req.ContentLength // as stated, so that net/http checks it
 	}
 	return &out, nil
+}
+
+// setBody gives req a body that can be sent any number of times.
+func setBody(req *http.Request, data []byte) {
+	if req.Body, req.GetBody, req.ContentLength = nil, nil, int64(len(data)); len(data) > 0 {
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+		req.Body, _ = req.GetBody()
+	}
 }
 
 func canRewind(req *http.Request) bool {

@@ -115,14 +115,11 @@ func (s *cacheStage) lookUp(ctx context.Context, name string) cache.Reading {
 func (s *cacheStage) keep(ctx context.Context, c *call, name string, last cache.Reading) {
 	failure := make(chan error, 1)
 	item, answer, sent := c.item, c.shared.Answer, c.key.addTo(c.req.Header)
-	stored := item.Once(func(done chan<- struct{}) {
-		go func() {
-			defer close(done)
-			if cacheable(answer) && !apikey.Quoted(answer.Body, sent) {
-				entry := cache.Entry{Status: answer.Status, ContentType: answer.Header.Get("Content-Type"), Body: item.FreeBody()}
-				failure <- s.cache.Put(name, last, entry, s.maxAge)
-			}
-		}()
+	stored := item.Once(func() {
+		if cacheable(answer) && !apikey.Quoted(answer.Body, sent) {
+			entry := cache.Entry{Status: answer.Status, ContentType: answer.Header.Get("Content-Type"), Body: item.FreeBody()}
+			failure <- s.cache.Put(name, last, entry, s.maxAge)
+		}
 	})
 	var impatient <-chan time.Time
 	if deadline, ok := ctx.Deadline(); ok {

@@ -95,6 +95,7 @@ func TestWhatIsCached(t *testing.T) {
 		s := newSpied(unifapitest.Config{})
 		client := s.client(unifapi.WithCache(new(sim.Store), time.Hour))
 		missing := numbered("/x/users/404404%d", 1, 5)
+		together(t, client, numbered("/x/users/%d", 2, 1000)...)
 		together(t, client, append(missing, "/x/users/1")...)
 		s.urls = nil
 		for _, url := range append(missing, "/x/users/1") {

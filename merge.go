@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -33,7 +32,8 @@ import (
 //
 // Each caller still gets a response of its own, shaped like the single call's, with its
 // share of the bill. The responses are read into memory, up to 64 MiB. A lookup waits 20 ms
-// for others to join it, or up to a second while another batch is under way.
+// for others to join it, or up to a second while another batch is under way. A record that
+// does not exist is asked for two or three times before its caller gets the 404.
 //
 // How the vendor's batches behave could not be checked against the live service. The
 // client allows for batches that leave records out, reorder them or fail as a whole.
@@ -72,11 +72,11 @@ func (s *mergeStage) do(c *call, req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	path, inAPI := s.origin.operationPath(req.URL)
-	spelled, ok := spellShareable(req, path)
+	spelled, body, ok := spellShareable(req, path)
 	if !ok || !inAPI {
 		return s.alone(c, req)
 	}
-	closeBody(req.Body) // a flight uses GetBody
+	closeBody(req.Body)
 	if err := c.stop.Interrupted(req.Context()); err != nil {
 		return nil, err
 	}
@@ -91,8 +91,11 @@ func (s *mergeStage) do(c *call, req *http.Request) (*http.Response, error) {
 			r.Kind = requestKey(c.key.id, spelled, req)
 		}
 	}
-	// The caller may be gone, and may have reused its request, by the time this is sent.
+	// The caller may be gone by the time this is sent, so it keeps nothing of the caller's:
+	// not its buffer, and not the channel through which http.Client enforces a Timeout.
 	template, key, hooks, form := req.Clone(req.Context()), c.key, c.hooks, r.Form
+	template.Cancel = nil //nolint:staticcheck // http.Client still sets it
+	setBody(template, body)
 	r.Send = func(f *share.Flight) share.Answer {
 		return s.fly(&call{req: template, key: key, hooks: hooks, sharing: sharing{flight: &flight{f, form, s.origin}}}, template)
 	}
@@ -101,30 +104,30 @@ func (s *mergeStage) do(c *call, req *http.Request) (*http.Response, error) {
 	return s.next(c, req)
 }
 
-// spellShareable returns the canonical form of a request that others may share.
-func spellShareable(req *http.Request, path string) (spelled canonical.Request, ok bool) {
+// spellShareable returns the canonical form and the body of a request that others may share.
+func spellShareable(req *http.Request, path string) (spelled canonical.Request, body []byte, ok bool) {
 	method := cmp.Or(req.Method, http.MethodGet)
 	if method != http.MethodGet && method != http.MethodPost || !canRewind(req) {
-		return spelled, false
+		return spelled, nil, false
 	}
-	for name := range req.Header {
-		if slices.Contains(ownHeaders, http.CanonicalHeaderKey(name)) {
-			return spelled, false
+	for name, values := range req.Header {
+		malformed := name == "" || strings.ContainsFunc(name, illegalInHeaderName) || strings.ContainsFunc(strings.Join(values, ""), illegalInHeaderValue)
+		if malformed || slices.Contains(ownHeaders, http.CanonicalHeaderKey(name)) {
+			return spelled, nil, false
 		}
 	}
-	var body []byte
 	if req.Body != nil && req.Body != http.NoBody {
 		fresh, err := req.GetBody()
 		if err != nil {
-			return spelled, false
+			return spelled, nil, false
 		}
 		defer closeBody(fresh)
 		if body, err = io.ReadAll(io.LimitReader(fresh, maxBuffer+1)); err != nil || len(body) > maxBuffer {
-			return spelled, false
+			return spelled, nil, false
 		}
 	}
 	spelled, err := canonical.Spell(method, req.URL.String(), body)
-	return spelled, err == nil && !operation.IsSample(method, path, req.URL.RawQuery, body)
+	return spelled, body, err == nil && !operation.IsSample(method, path, req.URL.RawQuery, body)
 }
 
 // requestKey hashes all that makes a request what it is. Cached answers are stored
@@ -179,8 +182,10 @@ func (s awaitStage) do(c *call, req *http.Request) (*http.Response, error) {
 	if s.metered {
 		c.credits += r.Credits
 	}
-	if r.Err != nil {
-		return nil, deadlineError(r.Err)
+	if last := r.Last; r.Err != nil && last != nil && last.Err == nil {
+		return c.giveUp(req.Context(), r.Err, c.respond(last.Status, last.Header.Clone(), last.Body, nil), nil)
+	} else if r.Err != nil {
+		return nil, afterFailure(deadlineError(r.Err), cmp.Or(last, new(share.Answer)).Err)
 	}
 	return c.respond(r.Status, r.Header.Clone(), r.Body, r.BodyErr), nil
 }
@@ -225,8 +230,7 @@ func (f *flight) board(req *http.Request, credits float64) (*http.Request, error
 	req.URL.Path, req.URL.RawPath = f.origin.base.Path+path, f.origin.base.EscapedPath()+path
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
-		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		setBody(req, body)
 	}
 	return req, nil
 }

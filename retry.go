@@ -11,10 +11,10 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
 
-	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/share"
 	"github.com/unifapi/unifapi/internal/stock"
 )
 
@@ -55,14 +55,14 @@ func (r *retrier) do(c *call, req *http.Request) (*http.Response, error) {
 	case err == nil:
 		return resp, nil
 	case a.waiting:
-		return a.giveUp(c.stop.Interrupted(a.ctx))
+		return c.giveUp(a.ctx, c.stop.Interrupted(a.ctx), a.lastResp, a.lastErr)
 	case a.err == nil:
 		return nil, hideKeyIn(errors.Unwrap(err), c.key.addTo(req.Header)) // http.Client could not read a redirect
 	}
 	if failure, ok := errors.AsType[*sendError](a.err); ok && !failure.declined {
 		return nil, a.err
 	}
-	return a.giveUp(a.err)
+	return c.giveUp(a.ctx, a.err, a.lastResp, a.lastErr)
 }
 
 // withContext returns req as http.Client takes it: under ctx, and without the
@@ -124,19 +124,22 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 		a.backedOff = time.Now()
 	}
 	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
-	var billing envelope.Billing
+	last := share.Answer{Err: a.err}
 	if resp != nil {
 		// The loop drains the response that it is about to retry, so keep a copy.
 		began := time.Now()
 		a.lastResp, event.StatusCode = detach(a.ctx, resp, plan.wait), resp.StatusCode //nolint:bodyclose // it is in memory
 		a.backoff -= time.Since(began)
 		failure := responseError(a.lastResp)
-		a.billable, billing = a.billable || !failure.free(), envelope.Billing(failure.Billing)
+		a.billable = a.billable || !failure.free()
+		last = share.Answer{Status: resp.StatusCode, Header: cloneHeader(resp.Header), Body: failure.Body}
+		last.Header.Del("Content-Encoding")
 	}
 	a.emit(event)
 	if a.flight != nil {
 		retryAt := time.Now().Add(plan.wait)
-		a.flight.Land(billing, a.billable)
+		last.Billable = a.billable
+		a.flight.Land(last)
 		a.flight.Dismiss(func(c gate.Caller) error {
 			if c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
 				return &gate.LateError{RetryAt: retryAt}
@@ -193,15 +196,15 @@ func (a *attempts) canRetry(wait time.Duration) bool {
 // giveUp ends a call whose next attempt could not be made, because of cause. It returns the
 // last response if there is one. But a call that was cancelled or stopped gets an error,
 // which tells both cause and the last failure.
-func (a *attempts) giveUp(cause error) (*http.Response, error) {
-	if a.lastResp == nil {
-		return nil, afterFailure(cause, a.lastErr)
+func (c *call) giveUp(ctx context.Context, cause error, lastResp *http.Response, lastErr error) (*http.Response, error) {
+	if lastResp == nil {
+		return nil, afterFailure(cause, lastErr)
 	}
-	if a.stop.Interrupted(a.ctx) == nil {
-		return a.lastResp, nil
+	if c.stop.Interrupted(ctx) == nil {
+		return lastResp, nil
 	}
-	var last error = responseError(a.lastResp)
-	if !a.billable {
+	var last error = responseError(lastResp)
+	if !c.billable {
 		last = errors.New(last.Error()) // an *Error would suggest a bill
 	}
 	return nil, afterFailure(cause, last)
@@ -226,7 +229,7 @@ func repeatDropped(next stage) stage {
 			return resp, err
 		}
 		if c.flight != nil {
-			c.flight.Land(envelope.Billing{}, true)
+			c.flight.Land(share.Answer{Err: failure, Billable: true})
 		}
 		c.repeating = failure
 		defer func() { c.repeating = nil }()

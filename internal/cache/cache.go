@@ -20,8 +20,9 @@ const (
 	maxSwaps = 64
 	// swapTimeout is how long one swap may take.
 	swapTimeout = time.Second
-	// slowFailure is how long a swap must take to fail for the store to be left alone.
-	slowFailure = 50 * time.Millisecond
+	// A store is left alone after a timeout, or maxSlowFailures that each took slowFailure,
+	// if no other swap succeeded meanwhile.
+	slowFailure, maxSlowFailures = 50 * time.Millisecond, 3
 	// probeInterval is the time between two looks at such a store.
 	probeInterval = 2 * time.Second
 )
@@ -31,12 +32,9 @@ var errDown = errors.New("the store is down")
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	store fleet.Swap
-	turns chan struct{}
-
-	mu sync.Mutex
-	// nextProbe is zero unless the store is being left alone.
-	nextProbe time.Time
+	store         fleet.Swap
+	turns         chan struct{}
+	reads, writes breaker
 }
 
 // New returns a cache in store.
@@ -70,7 +68,7 @@ func (c *Cache) Get(name string, abandon <-chan struct{}) Reading {
 }
 
 func (c *Cache) get(name string) (r Reading) {
-	if r.raw, r.theirs, r.Err = c.swap(name, nil, nil, 0); r.Err != nil {
+	if r.raw, r.theirs, r.Err = c.swap(&c.reads, name, nil, nil, 0); r.Err != nil {
 		return Reading{Err: news(r.Err)}
 	}
 	r.ours = time.Now()
@@ -96,7 +94,7 @@ func (c *Cache) Put(name string, last Reading, e Entry, ttl time.Duration) error
 		if _, err := decode(old); errors.Is(err, errNewer) {
 			return nil
 		}
-		current, _, err := c.swap(name, old, next, ttl)
+		current, _, err := c.swap(&c.writes, name, old, next, ttl)
 		if err != nil || bytes.Equal(current, next) {
 			return news(err)
 		}
@@ -112,33 +110,47 @@ func news(err error) error {
 	return err
 }
 
-// swap uses the store, unless it is being left alone. Then it has it probed.
-func (c *Cache) swap(name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
-	c.mu.Lock()
-	down := !c.nextProbe.IsZero()
-	if down && !time.Now().Before(c.nextProbe) {
-		c.nextProbe = time.Now().Add(probeInterval)
-		go c.timedSwap(name, nil, nil, 0) //nolint:errcheck // it notes the result
+// breaker leaves a store alone while its failures are costing time. Reads and writes have
+// one each, since a store that is full still has hits.
+type breaker struct {
+	mu           sync.Mutex
+	slowFailures int // in a row
+	lastSuccess  time.Time
+	// nextProbe is zero unless the store is being left alone.
+	nextProbe time.Time
+}
+
+// swap uses the store, unless b leaves it alone. Then a swap now and again is made in the
+// background, to see whether it is back.
+func (c *Cache) swap(b *breaker, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
+	b.mu.Lock()
+	down := !b.nextProbe.IsZero()
+	if down && !time.Now().Before(b.nextProbe) {
+		b.nextProbe = time.Now().Add(probeInterval)
+		go c.timedSwap(b, name, old, next, ttl) //nolint:errcheck // it notes the result
 	}
-	c.mu.Unlock()
+	b.mu.Unlock()
 	if down {
 		return nil, time.Time{}, errDown
 	}
-	return c.timedSwap(name, old, next, ttl)
+	return c.timedSwap(b, name, old, next, ttl)
 }
 
-func (c *Cache) timedSwap(name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
+func (c *Cache) timedSwap(b *breaker, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), swapTimeout)
 	defer cancel()
 	began := time.Now()
 	current, now, err := c.store(ctx, Prefix+name, old, next, max(ttl, time.Second))
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil {
-		c.nextProbe = time.Time{}
-	} else if time.Since(began) >= slowFailure {
-		c.nextProbe = time.Now().Add(probeInterval)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case err == nil:
+		b.slowFailures, b.lastSuccess, b.nextProbe = 0, time.Now(), time.Time{}
+	case time.Since(began) >= slowFailure && !b.lastSuccess.After(began):
+		if b.slowFailures++; b.slowFailures >= maxSlowFailures || ctx.Err() != nil {
+			b.nextProbe = time.Now().Add(probeInterval)
+		}
 	}
 	return current, now, err
 }

@@ -13,9 +13,12 @@ import (
 )
 
 const (
-	// checksNeeded is how many records must be missing when asked for alone, too, before
-	// being left out of two batches is taken to mean that a record does not exist.
-	checksNeeded = 3
+	// Being left out of two batches is taken to mean that a record does not exist only
+	// after checksNeeded such records were missing when asked for alone too, and after
+	// batches have delivered minDelivered records with no sign of dropping any.
+	checksNeeded, minDelivered = 3, 100
+	// minDeliveredForEmpty is the same for a second batch that had no records at all.
+	minDeliveredForEmpty = 1000
 	// minCutOff is how many records at the end of a batch must be left out, with all
 	// before them there, for that to be taken for a cap on its size.
 	minCutOff = 5
@@ -45,7 +48,9 @@ type record struct {
 
 func readBatch(form *operation.BatchForm, a Answer) (b batchAnswer) {
 	if a.Status != http.StatusOK {
-		return batchAnswer{rejected: a.Status/100 == 3 || slices.Contains(rejections, a.Status)}
+		e, _ := envelope.Decode[json.RawMessage](a.Body)
+		oddRecord := e.Failure != nil && e.Failure.Type == "response_shape_error"
+		return batchAnswer{rejected: oddRecord || a.Status/100 == 3 || slices.Contains(rejections, a.Status)}
 	}
 	e, err := envelope.Decode[json.RawMessage](a.Body)
 	if err = cmp.Or(a.BodyErr, err); err != nil {
@@ -65,9 +70,9 @@ func readBatch(form *operation.BatchForm, a Answer) (b batchAnswer) {
 	return b
 }
 
-// sort parts items into those whose record came and the others. It also reports whether
+// partition parts items into those whose record came and the others. It also reports whether
 // any record came that nobody asked for.
-func (b batchAnswer) sort(items []*Item) (found, absent []*Item, strays bool) {
+func (b batchAnswer) partition(items []*Item) (found, absent []*Item, strays bool) {
 	for _, it := range items {
 		if r := b.recordFor(it); r != nil {
 			r.asked, found = true, append(found, it)
@@ -88,7 +93,7 @@ func (b batchAnswer) recordFor(it *Item) *record {
 // deal gives each item of a batch what the answer holds for it, or another try.
 func (k *kind) deal(f *Flight, items []*Item, a Answer, receipt envelope.Receipt, b batchAnswer) {
 	bill := receipt.Billing
-	found, absent, strays := b.sort(items)
+	found, absent, strays := b.partition(items)
 	switch {
 	case b.rejected || strays && len(found) == 0:
 		split(bill, items)
@@ -115,7 +120,8 @@ func (k *kind) deal(f *Flight, items []*Item, a Answer, receipt envelope.Receipt
 	}
 	k.succeeded(f, k.form.Max)
 	cutOff := len(found) > 0 && len(absent) >= minCutOff && absent[0] == items[len(found)]
-	allAbsentBefore := items[len(items)-1].absent > 0 // those go first
+	k.delivered += len(found)
+	expectedEmpty := items[len(items)-1].absent > 0 && k.delivered >= minDeliveredForEmpty // the absent go first
 	for _, it := range absent {
 		it.lastBatch = inference{a.Header, receipt.RequestID, bill.BalanceRemaining}
 		switch {
@@ -124,7 +130,7 @@ func (k *kind) deal(f *Flight, items []*Item, a Answer, receipt envelope.Receipt
 		case len(found) > 0 && (cutOff || a.Capped): // the batch did not get as far as this one
 			k.retry(it)
 		default:
-			k.noteAbsent(it, !strays && (len(found) > 0 || allAbsentBefore))
+			k.noteAbsent(it, !strays && (len(found) > 0 || expectedEmpty))
 		}
 	}
 	k.resolveParked()
@@ -156,8 +162,8 @@ func (k *kind) retry(it *Item) {
 // vendor does not say that these are the ones that do not exist.
 type absences struct {
 	// distrusted is set for good once such a record has turned up after all.
-	distrusted              bool
-	checksPassed, checksOut int
+	distrusted                         bool
+	delivered, checksPassed, checksOut int
 	// parked were left out twice, and wait for the checks.
 	parked []*Item
 }
@@ -170,7 +176,7 @@ func (k *kind) noteAbsent(it *Item, telling bool) {
 	switch {
 	case it.absent == 1:
 		k.retry(it)
-	case it.doubtful:
+	case it.doubtful || k.delivered < minDelivered:
 		k.relaunch(ordinary, []*Item{it})
 	default:
 		it.parked, k.parked = true, append(k.parked, it)

@@ -142,20 +142,20 @@ func (f *Flight) Board(limit int) (values []string) {
 	return values
 }
 
-// Land notes that an attempt failed and will be retried, what it cost, and whether any so far
-// may have been billed.
-func (f *Flight) Land(bill envelope.Billing, billable bool) {
+// Land notes that an attempt ended in a failure, and will be retried.
+func (f *Flight) Land(failure Answer) {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
 	f.inAir = false
 	f.items = slices.DeleteFunc(f.items, func(it *Item) bool {
-		if it.result.Billable = it.result.Billable || billable; len(it.members) == 0 {
+		it.result.Last, it.result.Billable = &failure, it.result.Billable || failure.Billable
+		if len(it.members) == 0 {
 			it.flight = nil
 		}
 		return it.flight == nil
 	})
+	split(envelope.FindReceipt(failure.Body).Billing, f.items)
 	f.dismissStopped()
-	split(bill, f.items)
 }
 
 func (f *Flight) dismissStopped() {
@@ -253,7 +253,7 @@ func (f *Flight) finish(a Answer) {
 	f.inAir = false
 	items := f.release()
 	for _, it := range items {
-		it.result.Billable = it.result.Billable || a.Billable
+		it.result.Last, it.result.Billable = nil, it.result.Billable || a.Billable
 	}
 	if f.kind != nil {
 		f.kind.close(f)

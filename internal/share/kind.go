@@ -167,8 +167,8 @@ func (s *sizing) next() int {
 // succeeded lets batches double, or grow by a quarter once that has gone wrong.
 func (s *sizing) succeeded(f *Flight, most int) {
 	grown := 2 * f.sent
-	s.failing = false
-	if s.worked = true; s.bumped {
+	s.worked, s.failing = true, false
+	if s.bumped {
 		grown = f.sent + max(f.sent/4, 1)
 	}
 	s.size = min(max(s.size, grown), most)
@@ -178,7 +178,8 @@ func (s *sizing) succeeded(f *Flight, most int) {
 // together count as one, and the search of a failed one for its bad value as none.
 func (s *sizing) rejected(f *Flight) {
 	again := s.failing
-	switch s.failing = true; {
+	s.failing = true
+	switch {
 	case !again && f.sent <= s.size/4: // one small batch says nothing about the size
 	case !s.worked:
 		s.size = max(s.size/2, 1)

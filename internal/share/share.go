@@ -54,6 +54,8 @@ type Answer struct {
 // Result is what one member gets. Its Header and Body must not be changed.
 type Result struct {
 	Answer
+	// Last is the failure that was to be retried, for a member who left before that.
+	Last *Answer
 	// Sends counts the calls that asked for the item, and SentAt is when the last one went.
 	Sends  int
 	SentAt time.Time
@@ -135,17 +137,17 @@ func (it *Item) Close() {
 	}
 }
 
-// Once runs f for the first holder that asks, and has the others share its channel,
-// which f closes when it is done.
-func (it *Item) Once(f func(done chan<- struct{})) <-chan struct{} {
+// Once starts f on a goroutine, for the first holder that asks. All who ask get a channel
+// that is closed when f has returned.
+func (it *Item) Once(f func()) <-chan struct{} {
 	it.table.mu.Lock()
-	first := it.once == nil
-	if first {
+	defer it.table.mu.Unlock()
+	if it.once == nil {
 		it.once = make(chan struct{})
-	}
-	it.table.mu.Unlock()
-	if first {
-		f(it.once)
+		go func() {
+			defer close(it.once)
+			f()
+		}()
 	}
 	return it.once
 }
@@ -161,7 +163,7 @@ func (it *Item) Await(ctx context.Context, stop *halt.Signal, caller gate.Caller
 		case <-ctx.Done():
 		case <-stopped:
 		}
-		if r, over := it.collect(ctx, m); over {
+		if r, over := it.resultFor(ctx, m); over {
 			return r
 		}
 	}
@@ -184,11 +186,11 @@ func (it *Item) join(ctx context.Context, m *member) {
 	}
 }
 
-// collect returns m's result, unless it is to go on waiting.
-func (it *Item) collect(ctx context.Context, m *member) (r Result, over bool) {
+// resultFor returns m's result, unless it is to go on waiting.
+func (it *Item) resultFor(ctx context.Context, m *member) (r Result, over bool) {
 	it.table.mu.Lock()
 	inAir := it.flight != nil && it.flight.inAir
-	r, answered := it.result, it.answered && m.err == nil
+	r, answered, records := it.result, it.answered && m.err == nil, 0
 	switch {
 	case answered:
 		r.Merged, it.paid = it.paid, true
@@ -196,15 +198,21 @@ func (it *Item) collect(ctx context.Context, m *member) (r Result, over bool) {
 		it.table.mu.Unlock()
 		return r, false
 	default:
-		r = Result{Answer: Answer{Err: m.err, Billable: m.billable}, Sends: r.Sends, SentAt: r.SentAt, Batched: r.Batched}
+		r = Result{Answer: Answer{Err: m.err, Billable: m.billable}, Last: r.Last, Sends: r.Sends, SentAt: r.SentAt, Batched: r.Batched}
 		if m.err == nil {
 			r.Err, r.Billable = m.stop.Interrupted(ctx), it.result.Billable || inAir
 			it.remove(m)
+		}
+		if len(it.members) == 0 && !it.answered { // nobody else is left to take the bill
+			r.Credits, records, it.result.Credits, it.records = it.result.Credits, it.records, 0, 0
 		}
 	}
 	it.table.mu.Unlock()
 
 	switch {
+	case r.Last != nil && envelope.FindReceipt(r.Last.Body).Billing.CreditsCharged != r.Credits:
+		last := *r.Last
+		last.Body, r.Last = envelope.Rebill(last.Body, r.Credits, records), &last
 	case !answered || r.Err != nil:
 	case r.Merged:
 		r.Body, r.Credits = it.free(), 0
