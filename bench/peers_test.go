@@ -26,18 +26,17 @@ type racer struct {
 }
 
 var (
-	ours      = racer{"unifapi", sim.Unifapi()}
-	retryOnly = racer{"go-retryablehttp", retrying}
-	evenPace  = racer{"x/time, 1 a second", limited(1)}
-	burstPace = racer{"x/time, burst of 60", limited(60)}
+	ours = racer{"unifapi", sim.Unifapi()}
 
 	racers = []racer{
-		ours, retryOnly,
+		ours,
+		{"go-retryablehttp", retrying},
 		{"go-retryablehttp, 1 s longer", retryingLater},
 		{"failsafe-go", failsafeClient(0)},
 		// This one is tuned by hand to the window and to fast answers.
 		{"failsafe-go, 60 per 62 s", failsafeClient(62 * time.Second)},
-		evenPace, burstPace,
+		{"x/time, 1 a second", limited(1)},
+		{"x/time, burst of 60", limited(60)},
 		{"spread the remaining", gated(spread)},
 		{"pause all at 0", gated(pauseAtZero)},
 	}

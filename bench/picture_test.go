@@ -5,7 +5,11 @@ import (
 	"image/color"
 	"os"
 	"slices"
+	"time"
 
+	xfont "golang.org/x/image/font"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
 	"gonum.org/v1/plot/plotter"
@@ -16,52 +20,61 @@ import (
 	"github.com/unifapi/unifapi/internal/sim"
 )
 
-// lane is one racer's panel.
-type lane struct {
-	name string
-	sim.Result
+// pictured is how much of the race the picture shows.
+const pictured = 9*time.Minute + 45*time.Second
+
+// curves are drawn in this order. Ours are wide, so that they show under a peer that
+// keeps pace with them.
+var curves = []struct {
+	racer *lookupRacer
+	color color.Color
+	width vg.Length
+	// lift moves the label up from the end of its curve, to keep labels apart.
+	lift vg.Length
+}{
+	{batched, color.RGBA{0x00, 0x72, 0xb2, 0xff}, 5, -16},
+	{slowLoader, color.RGBA{0xe0, 0x8a, 0x00, 0xff}, 1.5, 16},
+	{quickLoader, color.RGBA{0xc0, 0x30, 0x20, 0xff}, 1.5, 4},
+	{unbatched, color.RGBA{0x3d, 0x9b, 0xd6, 0xff}, 5, 42},
+	{retried, color.Gray{0x40}, 1.5, 4},
 }
 
-var (
-	blue = color.RGBA{0x00, 0x72, 0xb2, 0xff}
-	red  = color.RGBA{0xd5, 0x3e, 0x00, 0xff}
-	grey = color.Gray{0xc4}
-)
-
-// draw gives each racer a panel, as the fastest ones would hide each other.
-func draw(path string, limit sim.Result, lanes []lane) error {
+// draw plots each racer's results over time, with its figures at the end of its curve.
+func draw(path string, results map[*lookupRacer]*sim.LookupResult) error {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
-	var minutes float64
-	for _, l := range lanes {
-		minutes = max(minutes, l.Elapsed.Minutes())
+	p := plot.New()
+	p.Title.Text = "Looking up users at 60 calls a minute (1,000 workers, simulated)"
+	p.Title.TextStyle.Font.Size, p.Title.Padding = 15, 12
+	p.X.Label.Text, p.Y.Label.Text = "minutes", "results"
+	p.X.Tick.Marker, p.Y.Tick.Marker = ticksEvery(1), ticksEvery(10_000)
+	p.Add(&plotter.Grid{Horizontal: vgdraw.LineStyle{Color: color.Gray{0xe4}, Width: 0.5}})
+	ends := make([]plotter.XY, len(curves))
+	for i, c := range curves {
+		line := &plotter.Line{StepStyle: plotter.PostStep, LineStyle: vgdraw.LineStyle{Color: c.color, Width: c.width}}
+		for at := time.Duration(0); at <= pictured; at += time.Second {
+			done, _ := slices.BinarySearch(results[c.racer].Done, at)
+			ends[i] = plotter.XY{X: at.Minutes(), Y: float64(done)}
+			line.XYs = append(line.XYs, ends[i])
+		}
+		p.Add(line)
 	}
-	var panels []*plot.Plot
-	for i, l := range lanes {
-		p := plot.New()
-		p.Title.Text = fmt.Sprintf("%s\n%.1f min, %d refused, %d lost", l.name, l.Elapsed.Minutes(), len(l.Refusals), l.Lost)
-		p.X.Label.Text = "minutes"
-		best, done := progress(limit, grey, 4), progress(l.Result, blue, 1.3)
-		refusals := &plotter.Scatter{GlyphStyle: vgdraw.GlyphStyle{Color: red, Radius: 3, Shape: vgdraw.CrossGlyph{}}}
-		for _, at := range l.Refusals {
-			completed, _ := slices.BinarySearch(l.Done, at)
-			refusals.XYs = append(refusals.XYs, plotter.XY{X: at.Minutes(), Y: float64(completed)})
-		}
-		p.Add(best, done, refusals)
-		p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = 0, minutes, 0, float64(len(limit.Done))
-		if i == 0 {
-			p.Y.Label.Text = "calls completed"
-			p.Legend.Add("the limit", best)
-			p.Legend.Add("completed", done)
-			p.Legend.Add("429", refusals)
-		}
-		panels = append(panels, p)
+	p.Y.Max = 60_000
+
+	canvas := vgimg.NewWith(vgimg.UseWH(760, 380), vgimg.UseDPI(132))
+	area := vgdraw.Crop(vgdraw.New(canvas), 10, -235, 8, -10)
+	p.Draw(area)
+	data := p.DataCanvas(area)
+	x, y := p.Transforms(&data)
+	for i, c := range curves {
+		r, at := results[c.racer], vg.Point{X: x(ends[i].X) + 10, Y: y(ends[i].Y) + c.lift}
+		style := p.Legend.TextStyle
+		style.Color, style.Font.Size = color.Gray{0x30}, 12
+		area.FillText(style, at.Sub(vg.Point{Y: 15}),
+			fmt.Sprintf("%s a minute, %s refused, %s lost", commas(r.PerMinute()), commas(r.Counts.Refused), commas(r.Wrong)))
+		style.Color, style.Font.Size, style.Font.Weight = c.color, 14, xfont.WeightBold
+		area.FillText(style, at, c.racer.name)
 	}
 
-	canvas := vgimg.NewWith(vgimg.UseWH(900, 270), vgimg.UseDPI(120))
-	tiles := vgdraw.Tiles{Rows: 1, Cols: len(panels), PadX: 12, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 12}
-	for i, area := range plot.Align([][]*plot.Plot{panels}, tiles, vgdraw.New(canvas))[0] {
-		panels[i].Draw(area)
-	}
 	file, err := os.Create(path)
 	if err != nil {
 		return err
@@ -73,10 +86,16 @@ func draw(path string, limit sim.Result, lanes []lane) error {
 	return file.Close()
 }
 
-func progress(r sim.Result, c color.Color, width vg.Length) *plotter.Line {
-	line := &plotter.Line{StepStyle: plotter.PostStep, LineStyle: vgdraw.LineStyle{Color: c, Width: width}}
-	for i, at := range r.Done {
-		line.XYs = append(line.XYs, plotter.XY{X: at.Minutes(), Y: float64(i + 1)})
+func ticksEvery(step float64) plot.TickerFunc {
+	return func(_, most float64) (ticks []plot.Tick) {
+		for value := 0.0; value <= most; value += step {
+			ticks = append(ticks, plot.Tick{Value: value, Label: commas(value)})
+		}
+		return ticks
 	}
-	return line
+}
+
+// commas writes a rounded number with its thousands set apart.
+func commas[N int | float64](n N) string {
+	return message.NewPrinter(language.English).Sprintf("%.0f", float64(n))
 }

@@ -51,7 +51,7 @@ func (r racer) run(t *testing.T, s sim.Scenario) (result sim.Result) {
 	return result
 }
 
-// TestRace prints a Markdown table for each window rule, and draws the picture.
+// TestRace prints a Markdown table for each window rule.
 func TestRace(t *testing.T) {
 	fmt.Println("Each cell: seconds to finish 1,000 calls / 429s / lost calls.")
 	for rule := unifapitest.Anchored; rule <= unifapitest.Bucket; rule++ {
@@ -82,14 +82,6 @@ func TestRace(t *testing.T) {
 		for _, row := range cells {
 			fmt.Println("|", strings.Join(row, " | "), "|")
 		}
-	}
-
-	var lanes []lane
-	for _, r := range []racer{ours, retryOnly, evenPace, burstPace} {
-		lanes = append(lanes, lane{r.name, r.run(t, sim.Scenario{})})
-	}
-	if err := draw(*picture, limit.run(t, sim.Scenario{}), lanes); err != nil {
-		t.Error(err)
 	}
 }
 

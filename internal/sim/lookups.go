@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -19,10 +20,12 @@ import (
 // with a [Scenario]'s usual delays. Zero fields take the defaults shown.
 type Lookups struct {
 	Count    int           // 57,000
+	Calls    int           // if set, the run ends once the server has served this many
 	Workers  int           // 64
 	Missing  float64       // the share of names that do not exist
 	Work     time.Duration // the most that a worker pauses between two lookups
 	Arrivals time.Duration // if set, lookups arrive at random, this far apart on average
+	Together int           // 1; how many names a worker takes at a time
 	Batches  unifapitest.Batches
 	Seed     uint64
 }
@@ -41,34 +44,63 @@ type LookupResult struct {
 
 // PerMinute is the right results over the time that they took.
 func (r LookupResult) PerMinute() float64 {
+	if len(r.Done) == 0 {
+		return 0
+	}
 	return float64(len(r.Done)) / r.Done[len(r.Done)-1].Minutes()
 }
 
-// LookUp finds a user, and returns the username in the record, or "" if there is none.
-type LookUp func(ctx context.Context, name string) (username string, credits float64, err error)
+// LookUp finds users. For each name it returns the username in the record, or "" if
+// there is no record.
+type LookUp func(ctx context.Context, names []string) (usernames []string, credits float64, err error)
+
+// Singly looks each name up with a call of its own.
+func Singly(client *http.Client) LookUp {
+	return func(ctx context.Context, names []string) (usernames []string, credits float64, err error) {
+		for _, name := range names {
+			resp, err := unifapi.Get[struct{ Username string }](ctx, client, "/x/users/by/username/"+name, nil)
+			if e, ok := errors.AsType[*unifapi.Error](err); ok && e.Type == "not_found" {
+				usernames, credits = append(usernames, ""), credits+e.Billing.CreditsCharged
+			} else if err != nil {
+				return nil, credits, err
+			} else {
+				usernames, credits = append(usernames, resp.Data.Username), credits+resp.Billing.CreditsCharged
+			}
+		}
+		return usernames, credits, nil
+	}
+}
 
 // Run times a client on single lookups.
 func (l Lookups) Run(newClient NewClient) LookupResult {
-	return l.RunWith(func(network http.RoundTripper) LookUp {
-		client := newClient(network)
-		return func(ctx context.Context, name string) (string, float64, error) {
-			resp, err := unifapi.Get[struct{ Username string }](ctx, client, "/x/users/by/username/"+name, nil)
-			if e, ok := errors.AsType[*unifapi.Error](err); ok && e.Type == "not_found" {
-				return "", e.Billing.CreditsCharged, nil
-			} else if err != nil {
-				return "", 0, err
-			}
-			return resp.Data.Username, resp.Billing.CreditsCharged, nil
-		}
-	})
+	return l.RunWith(func(network http.RoundTripper) LookUp { return Singly(newClient(network)) })
 }
 
-// RunWith times any way of looking users up through a network.
+// lastAnswers is how long a run waits at its end for the calls in flight.
+const lastAnswers = 10 * time.Second
+
+// RunWith times any way of looking users up through a network, which adds the host and the key.
 func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r LookupResult) {
 	s, count := Scenario{Seed: l.Seed}.withDefaults(), cmp.Or(l.Count, 57_000)
 	server := unifapitest.NewMemoryServer(unifapitest.Config{Batches: l.Batches})
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
 	var taken atomic.Int64
-	lookUp := newLookUp(s.numberedNetwork(server.Transport()))
+	var admitting sync.Mutex
+	lookUp := newLookUp(s.numberedNetwork(RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.URL.Scheme, req.URL.Host, _ = strings.Cut(URL, "://")
+		req.Header.Set("Authorization", "Bearer "+unifapitest.Key)
+		admitting.Lock()
+		if l.Calls == 0 || server.Counts().Served < l.Calls {
+			defer admitting.Unlock()
+			return server.Transport().RoundTrip(req)
+		}
+		admitting.Unlock()
+		_ = halt.Sleep(ctx, lastAnswers)
+		stop()
+		return nil, ctx.Err()
+	})))
 
 	random := s.random(arrivals, 0)
 	names, due, work := make([]string, count), make([]time.Duration, count+1), make([]time.Duration, count)
@@ -78,26 +110,38 @@ func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r Lo
 		}
 		due[i+1], work[i] = due[i]+exponential(random, l.Arrivals), time.Duration(random.Float64()*float64(l.Work))
 	}
+	together := cmp.Or(l.Together, 1)
+	take := func() int { return int(taken.Add(int64(together))) - together }
 	var mu sync.Mutex
 	var workers sync.WaitGroup
 	start := time.Now()
 	for range cmp.Or(l.Workers, 64) {
 		workers.Go(func() {
-			for n := int(taken.Add(1) - 1); n < count; n = int(taken.Add(1) - 1) {
-				time.Sleep(due[n] - time.Since(start))
-				got, credits, err := lookUp(context.Background(), names[n])
+			for first := take(); first < count && ctx.Err() == nil; first = take() {
+				end := min(first+together, count)
+				time.Sleep(due[end-1] - time.Since(start))
+				got, credits, err := lookUp(ctx, names[first:end])
+				if ctx.Err() != nil {
+					return
+				}
+				var pause time.Duration
 				mu.Lock()
-				if r.Credits += credits; err == nil && (strings.EqualFold(got, names[n]) || got == "" && strings.HasPrefix(names[n], "missing")) {
-					r.Done = append(r.Done, time.Since(start))
-				} else {
-					r.Wrong++
+				r.Credits += credits
+				for i, name := range names[first:end] {
+					if err == nil && (strings.EqualFold(got[i], name) || got[i] == "" && strings.HasPrefix(name, "missing")) {
+						r.Done = append(r.Done, time.Since(start))
+					} else {
+						r.Wrong++
+					}
+					pause += work[first+i]
 				}
 				mu.Unlock()
-				time.Sleep(work[n])
+				time.Sleep(pause)
 			}
 		})
 	}
 	workers.Wait()
+	time.Sleep(lastAnswers) // calls that their callers have left may still be in the network
 	r.Counts = server.Counts()
 	return r
 }
