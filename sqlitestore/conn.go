@@ -1,0 +1,151 @@
+package sqlitestore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+// maxMemory bounds what SQLite allocates for one connection. It holds the largest entry
+// three times over.
+const maxMemory = 256 << 20
+
+// conn is a connection to the file. One goroutine uses it at a time.
+type conn struct {
+	db         *sqlite3.Conn
+	statements map[string]*sqlite3.Stmt
+	inUse      chan struct{}
+}
+
+// connect opens the file at path, and makes it a store if it is empty.
+func connect(path string) (*conn, error) {
+	db, err := sqlite3.OpenContext(sqlite3.WithMaxMemory(context.Background(), maxMemory), uri(path))
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{db: db, statements: map[string]*sqlite3.Stmt{}, inUse: make(chan struct{}, 1)}
+	if err := c.setUp(); err != nil {
+		_, _ = db.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true) // leave the file as it is
+		return nil, errors.Join(err, c.close())
+	}
+	return c, nil
+}
+
+func (c *conn) setUp() error {
+	// The schema is written before the log is turned on, so checkHeader finds the format
+	// in the file itself.
+	if err := c.createIfEmpty(); err != nil {
+		return err
+	}
+	fileID, idErr := c.number(`PRAGMA application_id`)
+	fileVersion, versionErr := c.number(`PRAGMA user_version`)
+	if err := errors.Join(idErr, versionErr); err != nil {
+		return err
+	}
+	if err := checkFormat(fileID, fileVersion); err != nil {
+		return err
+	}
+	// Checkpoints are left to trimLog.
+	return c.db.Exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0`)
+}
+
+func (c *conn) createIfEmpty() error {
+	const changes = `PRAGMA schema_version`
+	if n, err := c.number(changes); err != nil || n > 0 {
+		return err
+	}
+	if err := c.db.Exec(fmt.Sprintf(`PRAGMA page_size = %d`, pageSize)); err != nil {
+		return err
+	}
+	return c.transact(func() error {
+		if n, err := c.number(changes); err != nil || n > 0 { // another process came first
+			return err
+		}
+		return c.db.Exec(fmt.Sprintf(`PRAGMA application_id = %d; PRAGMA user_version = %d; %s`, applicationID, version, schema))
+	})
+}
+
+func (c *conn) close() error {
+	for _, stmt := range c.statements {
+		_ = stmt.Close() // it only repeats the statement's last error
+	}
+	return c.db.Close()
+}
+
+// use runs f once the connection is free. It returns when ctx is done, even if f is stuck
+// on a slow disk. The connection stays in use until f ends.
+func (c *conn) use(ctx context.Context, f func() error) error {
+	select {
+	case c.inUse <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- f()
+		<-c.inUse
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// transact runs f with the file's write lock, and commits unless it fails. If the lock is
+// taken, the error is [sqlite3.BUSY].
+func (c *conn) transact(f func() error) error {
+	if err := c.exec(`BEGIN IMMEDIATE`); err != nil {
+		return err
+	}
+	err := f()
+	if err == nil {
+		err = c.exec(`COMMIT`)
+	}
+	if !c.db.GetAutocommit() {
+		err = errors.Join(err, c.exec(`ROLLBACK`))
+	}
+	return err
+}
+
+// query runs a statement, which it prepares only once, and hands read each row.
+func (c *conn) query(sql string, read func(row *sqlite3.Stmt), args ...any) (err error) {
+	stmt := c.statements[sql]
+	if stmt == nil {
+		if stmt, _, err = c.db.Prepare(sql); err != nil {
+			return err
+		}
+		c.statements[sql] = stmt
+	}
+	for i, arg := range args {
+		switch arg := arg.(type) {
+		case string:
+			err = stmt.BindText(i+1, arg)
+		case []byte:
+			err = stmt.BindBlob(i+1, arg)
+		default:
+			err = stmt.BindInt64(i+1, arg.(int64))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for stmt.Step() {
+		read(stmt)
+	}
+	_ = stmt.ClearBindings() // frees a large value, and cannot fail
+	return stmt.Reset()
+}
+
+func (c *conn) exec(sql string, args ...any) error {
+	return c.query(sql, func(*sqlite3.Stmt) {}, args...)
+}
+
+// number runs a statement whose result is one integer. With no result, it returns 0.
+func (c *conn) number(sql string, args ...any) (n int64, err error) {
+	err = c.query(sql, func(row *sqlite3.Stmt) { n = row.ColumnInt64(0) }, args...)
+	return n, err
+}

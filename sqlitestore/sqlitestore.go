@@ -1,0 +1,156 @@
+// Package sqlitestore keeps budgets and cached answers in one SQLite file, which the
+// processes on a machine share. It needs no server and no cgo.
+//
+//	store, err := sqlitestore.Open("state/unifapi.db")
+//	...
+//	defer store.Close()
+//	client := unifapi.NewClient(key, unifapi.WithStore(store), unifapi.WithCache(store, 24*time.Hour))
+//
+// A process may be killed at any moment, and leaves nothing to clean up. A power cut may
+// lose the last writes, but does not damage the file. The file must be on a local disk,
+// as SQLite's write-ahead log does not work over a network.
+package sqlitestore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/cache"
+)
+
+// openTimeout is how long Open waits for a file that another process has locked.
+const openTimeout = 10 * time.Second
+
+var errClosed = errors.New("the store is closed")
+
+// Store is a unifapi.Store in a file. It is safe for concurrent use. Make one with [Open].
+type Store struct {
+	path     string
+	maxBytes int64
+	now      func() time.Time
+
+	// Each kind of swap has its own connection, so that a budget does not queue behind
+	// the cache, and a cache hit does not queue behind a write.
+	budgets, cacheReads, cacheWrites *conn
+	// budgetWaiting is set while a budget wants the file's write lock.
+	budgetWaiting atomic.Bool
+	closed        atomic.Bool
+}
+
+// An Option configures [Open].
+type Option func(*Store)
+
+// WithMaxBytes bounds the size of the file and its write-ahead log together. The default
+// is 1 GiB, and the least is 4 MiB. One value may take an eighth of that, up to 65 MiB.
+//
+// To make room, the store drops expired entries, and then the cached answers that were
+// written first. It never drops a budget. A file that is already larger than the bound
+// stops growing, but does not shrink.
+func WithMaxBytes(maxBytes int64) Option {
+	return func(s *Store) { s.maxBytes = maxBytes }
+}
+
+// Open opens the store at path, and creates the file and its folder if need be. Only
+// their owner can read the file and the two that SQLite keeps beside it, which end in
+// -wal and -shm. On Windows, they get the permissions of their folder.
+//
+// Open refuses a file that is not a store, or is in a later format, and leaves it as it
+// is. It waits at most 10 s for a file that another process has locked.
+func Open(path string, opts ...Option) (*Store, error) {
+	s := &Store{path: path, maxBytes: defaultMaxBytes, now: time.Now}
+	for _, opt := range opts {
+		if opt == nil {
+			return nil, errors.New("sqlitestore: an option is nil")
+		}
+		opt(s)
+	}
+	switch {
+	case path == "":
+		return nil, errors.New("sqlitestore: the path is empty")
+	case s.maxBytes < minMaxBytes:
+		return nil, fmt.Errorf("sqlitestore: WithMaxBytes: %d is less than the least, %d", s.maxBytes, minMaxBytes)
+	}
+	if err := s.open(); err != nil {
+		return nil, errors.Join(s.wrap(err), s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) open() error {
+	path, err := prepareFile(s.path)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
+	defer cancel()
+	for _, c := range []**conn{&s.budgets, &s.cacheReads, &s.cacheWrites} {
+		err := s.retry(ctx, answerPause, func() (err error) {
+			*c, err = connect(path)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Swap implements unifapi.Store, on the machine's clock. If ctx is done first, the swap
+// may still take effect.
+func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
+	if s == nil || s.budgets == nil {
+		return nil, time.Time{}, errors.New("sqlitestore: the store is not open; make one with Open")
+	}
+	if most := s.maxEntryBytes(); int64(len(name)+len(next)) > most {
+		return nil, time.Time{}, s.wrap(fmt.Errorf("an entry of %d bytes is too large: the most is %d", len(name)+len(next), most))
+	}
+	// The slices are copied, as the swap may outlast this call.
+	w := &swap{name: name, old: bytes.Clone(old), next: bytes.Clone(next), ttl: ttl}
+	c, attempt, pause := s.cacheWrites, s.writeAnswer, answerPause
+	switch isAnswer, isRead := strings.HasPrefix(name, cache.Prefix), bytes.Equal(old, next); {
+	case isAnswer && isRead:
+		c, attempt = s.cacheReads, s.read
+	case isRead:
+		c, attempt, pause = s.budgets, s.read, budgetPause
+	case !isAnswer:
+		c, attempt, pause = s.budgets, s.writeBudget, budgetPause
+	}
+	err := c.use(ctx, func() error {
+		if c == s.budgets {
+			s.budgetWaiting.Store(true)
+			defer s.budgetWaiting.Store(false)
+		}
+		return s.retry(ctx, pause, func() error { return attempt(c, w) })
+	})
+	if err != nil {
+		return nil, time.Time{}, s.wrap(err)
+	}
+	return w.current, w.now, nil
+}
+
+// Close closes the file, once the transactions under way have ended. Swaps that are
+// waiting, and all later ones, fail. A second Close does nothing.
+func (s *Store) Close() error {
+	if s == nil || s.closed.Swap(true) {
+		return nil
+	}
+	var errs []error
+	for _, c := range []*conn{s.cacheWrites, s.cacheReads, s.budgets} {
+		if c != nil {
+			errs = append(errs, c.use(context.Background(), c.close))
+		}
+	}
+	return s.wrap(errors.Join(errs...))
+}
+
+func (s *Store) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("sqlitestore: %s: %w", s.path, err)
+}
