@@ -41,26 +41,46 @@ var platforms = []string{
 	"events", "geo", "hotels", "instagram", "local", "maps", "news", "reddit", "seo", "tiktok", "x", "youtube",
 }
 
-// attributes describes e in values from fixed lists.
-func attributes(e unifapi.Event) []attribute.KeyValue {
-	method := other
+// labels describes an event in values from fixed lists, and so names its series.
+type labels struct {
+	kind                             unifapi.EventKind
+	method, platform, errorType, via string
+	status                           int
+	spare                            bool
+}
+
+func labelsOf(e unifapi.Event) labels {
+	l := labels{kind: e.Kind, method: other, platform: platform(e.Path), status: e.StatusCode, spare: e.Spare}
 	if slices.Contains(methods, e.Method) {
-		method = e.Method
-	}
-	attrs := make([]attribute.KeyValue, 0, 9) // the most that a span event has
-	attrs = append(attrs, semconv.HTTPRequestMethodKey.String(method), platformKey.String(platform(e.Path)))
-	if e.StatusCode != 0 {
-		attrs = append(attrs, semconv.HTTPResponseStatusCode(e.StatusCode))
+		l.method = e.Method
 	}
 	if e.Err != nil {
-		attrs = append(attrs, semconv.ErrorTypeKey.String(errorType(e.Err)))
+		l.errorType = errorType(e.Err)
 	} else if e.StatusCode >= http.StatusBadRequest {
-		attrs = append(attrs, semconv.ErrorTypeKey.String(strconv.Itoa(e.StatusCode)))
+		l.errorType = strconv.Itoa(e.StatusCode)
 	}
 	if e.Kind == unifapi.EventDone {
-		attrs = append(attrs, viaKey.String(via(e)), spareKey.Bool(e.Spare))
+		l.via = via(e)
 	}
-	return attrs
+	return l
+}
+
+func (l labels) attributes() attribute.Set {
+	attrs := []attribute.KeyValue{semconv.HTTPRequestMethodKey.String(l.method), platformKey.String(l.platform)}
+	if l.status != 0 {
+		attrs = append(attrs, semconv.HTTPResponseStatusCode(l.status))
+	}
+	if l.errorType != "" {
+		attrs = append(attrs, semconv.ErrorTypeKey.String(l.errorType))
+	}
+	switch l.kind {
+	case unifapi.EventDone:
+		attrs = append(attrs, viaKey.String(l.via), spareKey.Bool(l.spare))
+	case unifapi.EventSend: // has a metric to itself
+	default:
+		attrs = append(attrs, kindKey.String(string(l.kind)))
+	}
+	return attribute.NewSet(attrs...)
 }
 
 // platform returns the first platform in path, which may begin with a proxy's prefix.

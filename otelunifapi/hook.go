@@ -3,6 +3,7 @@ package otelunifapi
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -31,57 +32,72 @@ func NewHook(provider metric.MeterProvider) (func(unifapi.Event), error) {
 	}
 	meter := provider.Meter(scope)
 	var (
-		m    instruments
+		r    recorder
 		errs [4]error
 	)
-	m.callTime, errs[0] = meter.Float64Histogram("unifapi.client.call.duration", metric.WithUnit("s"),
+	r.callTime, errs[0] = meter.Float64Histogram("unifapi.client.call.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of calls, with their waits and retries."), metric.WithExplicitBucketBoundaries(buckets...))
-	m.queueTime, errs[1] = meter.Float64Histogram("unifapi.client.queue.duration", metric.WithUnit("s"),
+	r.queueTime, errs[1] = meter.Float64Histogram("unifapi.client.queue.duration", metric.WithUnit("s"),
 		metric.WithDescription("Time that attempts spent in the queue before they were sent."), metric.WithExplicitBucketBoundaries(buckets...))
-	m.credits, errs[2] = meter.Float64Counter("unifapi.client.credits", metric.WithUnit("{credit}"),
+	r.credits, errs[2] = meter.Float64Counter("unifapi.client.credits", metric.WithUnit("{credit}"),
 		metric.WithDescription("Credits billed for calls."))
-	m.events, errs[3] = meter.Int64Counter("unifapi.client.events", metric.WithUnit("{event}"),
+	r.events, errs[3] = meter.Int64Counter("unifapi.client.events", metric.WithUnit("{event}"),
 		metric.WithDescription("Number of waits, refusals, retries and changes in the health of stores."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("otelunifapi: %w", err)
 	}
-	return func(e unifapi.Event) {
-		attrs := attributes(e)
-		m.record(e, attrs)
-		addToSpan(e, attrs)
-	}, nil
+	return r.record, nil
 }
 
-type instruments struct {
+type recorder struct {
 	callTime, queueTime metric.Float64Histogram
 	credits             metric.Float64Counter
 	events              metric.Int64Counter
+	series              sync.Map // labels to *series
 }
 
-func (m *instruments) record(e unifapi.Event, attrs []attribute.KeyValue) {
+// series is one set of attributes in the forms that the API takes. It is kept, since
+// building it costs more than recording does.
+type series struct {
+	onHistogram []metric.RecordOption
+	onCounter   []metric.AddOption
+	onSpan      trace.EventOption
+}
+
+func (r *recorder) seriesOf(l labels) *series {
+	if s, ok := r.series.Load(l); ok {
+		return s.(*series)
+	}
+	set := l.attributes()
+	option := metric.WithAttributeSet(set)
+	s := &series{[]metric.RecordOption{option}, []metric.AddOption{option}, trace.WithAttributes(set.ToSlice()...)}
+	r.series.Store(l, s)
+	return s
+}
+
+func (r *recorder) record(e unifapi.Event) {
+	s := r.seriesOf(labelsOf(e))
 	switch e.Kind {
 	case unifapi.EventDone:
-		set := metric.WithAttributes(attrs...)
-		m.callTime.Record(e.Context, e.Elapsed.Seconds(), set)
+		r.callTime.Record(e.Context, e.Elapsed.Seconds(), s.onHistogram...)
 		if e.Credits > 0 {
-			m.credits.Add(e.Context, e.Credits, set)
+			r.credits.Add(e.Context, e.Credits, s.onCounter...)
 		}
 	case unifapi.EventSend:
-		m.queueTime.Record(e.Context, e.Wait.Seconds(), metric.WithAttributes(attrs...))
+		r.queueTime.Record(e.Context, e.Wait.Seconds(), s.onHistogram...)
 	default:
-		m.events.Add(e.Context, 1, metric.WithAttributes(append(attrs, kindKey.String(string(e.Kind)))...))
+		r.events.Add(e.Context, 1, s.onCounter...)
+	}
+	if span := trace.SpanFromContext(e.Context); span.IsRecording() {
+		span.AddEvent("unifapi."+string(e.Kind), s.onSpan, trace.WithAttributes(numbers(e)...))
 	}
 }
 
-// addToSpan adds e to the caller's span, with the numbers that would be too many for a metric.
-func addToSpan(e unifapi.Event, attrs []attribute.KeyValue) {
-	span := trace.SpanFromContext(e.Context)
-	if !span.IsRecording() {
-		return
-	}
-	attrs = append(attrs, attemptKey.Int(e.Attempt), waitKey.Float64(e.Wait.Seconds()))
+// numbers returns the attributes of e that suit a span, but have too many values for a metric.
+func numbers(e unifapi.Event) []attribute.KeyValue {
+	attrs := []attribute.KeyValue{attemptKey.Int(e.Attempt), waitKey.Float64(e.Wait.Seconds())}
 	if e.Credits > 0 {
 		attrs = append(attrs, creditsKey.Float64(e.Credits))
 	}
-	span.AddEvent("unifapi."+string(e.Kind), trace.WithAttributes(attrs...))
+	return attrs
 }
