@@ -17,11 +17,12 @@ type stage func(c *call, req *http.Request) (*http.Response, error)
 // call is what the stages share about one request to the API, through all of its
 // attempts. One goroutine uses it at a time.
 type call struct {
-	req   *http.Request // as the caller made it, but with a full URL
-	key   credential
-	stop  *halt.Signal // of the pool that made the call, if any
-	hooks []func(Event)
-	place gate.Place
+	req     *http.Request // as the caller made it, but with a full URL
+	key     credential
+	stop    *halt.Signal // of the pool that made the call, if any
+	hooks   []func(Event)
+	place   gate.Place
+	maxWait time.Duration
 	// hasSpare is true while the call can still turn to the spare key.
 	hasSpare bool
 
@@ -67,5 +68,5 @@ type sharing struct {
 // caller describes to a queue a call that waits from since.
 func (c *call) caller(since time.Time) gate.Caller {
 	deadline, _ := c.req.Context().Deadline()
-	return gate.Caller{Since: since, Deadline: deadline, HasFallback: c.hasSpare}
+	return gate.Caller{Since: since, Deadline: deadline, MaxWait: c.maxWait, HasFallback: c.hasSpare}
 }

@@ -40,6 +40,7 @@ type config struct {
 	pacers            *registry
 	attemptTimeout    time.Duration
 	maxHold           time.Duration
+	maxWait           time.Duration // 0 for none
 	maxRetries        int
 	retryServerErrors bool
 	taper             float64
@@ -120,6 +121,16 @@ func WithAttemptTimeout(d time.Duration) Option {
 	return func(c *config) error {
 		c.attemptTimeout = d
 		return require(d > 0, "WithAttemptTimeout: %v is not positive", d)
+	}
+}
+
+// WithMaxWait limits how long a call may wait for the quota. One that would wait longer
+// fails with a [*DeadlineError] as soon as that is known. Unlike a deadline, it never cuts
+// off a call that has been sent. The default is no limit.
+func WithMaxWait(d time.Duration) Option {
+	return func(c *config) error {
+		c.maxWait = d
+		return require(d > 0, "WithMaxWait: %v is not positive", d)
 	}
 }
 

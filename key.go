@@ -16,6 +16,9 @@ type keyID [sha256.Size]byte
 // label tells keys apart in logs and metrics.
 func (id keyID) label() string { return hex.EncodeToString(id[:4]) }
 
+// storeName is the name of the key's budget in a store.
+func (id keyID) storeName() string { return hex.EncodeToString(id[:]) }
+
 // credential is a key, ready to be sent.
 type credential struct {
 	// header is a func so that no fmt verb or reflection can print the key.

@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,8 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	defer p.announce(c)
 	queued := time.Now()
 	request := gate.Request{
-		Lane: lane, Place: &c.place, Retry: c.sends > 0, BackedOff: c.backedOff, Stop: c.stop, HasFallback: c.hasSpare,
+		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
+		Caller: c.caller(cmp.Or(c.backedOff, queued)), BackedOff: !c.backedOff.IsZero(),
 		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
 		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
 	}

@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"encoding/hex"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -45,7 +44,7 @@ func newPacer(id pacerID) *pacer {
 	case id.store == nil:
 		p.gate = gate.New(new(gate.Local))
 	default:
-		p.fleet = fleet.New(id.store.Swap, hex.EncodeToString(id.key[:]), func() { p.gate.Wake() })
+		p.fleet = fleet.New(id.store.Swap, id.key.storeName(), func() { p.gate.Wake() })
 		p.gate = gate.New(p.fleet)
 	}
 	return p

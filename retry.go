@@ -141,7 +141,7 @@ func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (
 		last.Billable = a.billable
 		a.flight.Land(last)
 		a.flight.Dismiss(func(c gate.Caller) error {
-			if c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
+			if c.Due().Before(retryAt) || !c.Deadline.IsZero() && c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
 				return &gate.LateError{RetryAt: retryAt}
 			}
 			return nil
@@ -190,7 +190,7 @@ func (a *attempts) canRetry(wait time.Duration) bool {
 	if deadline, ok := a.ctx.Deadline(); ok && time.Until(deadline) < a.realTime(wait+gate.MinTimeLeft) {
 		return false
 	}
-	return a.count <= a.maxRetries && a.rewinds && wait <= a.maxHold && a.ctx.Err() == nil
+	return a.count <= a.maxRetries && a.rewinds && wait <= a.maxHold && (a.maxWait == 0 || wait < a.maxWait) && a.ctx.Err() == nil
 }
 
 // giveUp ends a call whose next attempt could not be made, because of cause. It returns the

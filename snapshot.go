@@ -1,8 +1,11 @@
 package unifapi
 
 import (
+	"cmp"
+	"context"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/fleet"
 	"github.com/unifapi/unifapi/internal/ledger"
 )
 
@@ -28,8 +31,8 @@ type Snapshot struct {
 	view ledger.View
 }
 
-// Snapshot reports on the key that the transport was made with. It sends
-// nothing, so with a [Store] it shows the budget as this process last saw it.
+// Snapshot reports on the key that the transport was made with. It does no I/O, so
+// with a [Store] it shows the budget as this process last saw it.
 func (t *Transport) Snapshot() Snapshot {
 	if t.pacers == nil {
 		return Snapshot{}
@@ -38,7 +41,22 @@ func (t *Transport) Snapshot() Snapshot {
 	if p == nil {
 		return Snapshot{}
 	}
-	view, queued, inFlight := p.gate.State()
+	return newSnapshot(p.gate.State())
+}
+
+// LoadSnapshot is [Transport.Snapshot] with the budget read from the [Store], so it also
+// shows what other processes have spent. It makes no call to the API. A store forgets a key
+// about a minute after its last call, when the whole quota is back; Known is then false.
+func (t *Transport) LoadSnapshot(ctx context.Context) (Snapshot, error) {
+	s := t.Snapshot()
+	if err := cmp.Or(t.configErr, t.keyErr); err != nil || t.store == nil {
+		return s, err
+	}
+	view, err := fleet.Read(ctx, t.store.Swap, t.key.id.storeName())
+	return newSnapshot(view, s.Queued, s.InFlight), err
+}
+
+func newSnapshot(view ledger.View, queued, inFlight int) Snapshot {
 	s := Snapshot{Known: view.Limit > 0 || view.Closed, Age: view.Age, Limit: view.Limit, Remaining: view.Left, Queued: queued, InFlight: inFlight, view: view}
 	if view.Reset > 0 {
 		s.Reset = time.Now().Add(view.Reset)

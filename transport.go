@@ -132,7 +132,7 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 // run makes a call, starting at the first stage.
 func (t *Transport) run(first stage, req *http.Request, key credential) (resp *http.Response, err error) {
 	// A redirect continues a call that was already sent, so a pool's stop does not end it.
-	c := &call{req: req, key: key, hooks: t.hooks}
+	c := &call{req: req, key: key, hooks: t.hooks, maxWait: t.maxWait}
 	if c.billable = redirected(req); !c.billable {
 		c.stop = halt.From(req.Context())
 	}

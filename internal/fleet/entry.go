@@ -114,3 +114,13 @@ func (e *entry) swap(next []byte, ttl time.Duration) error {
 	e.seen, e.roundTrip = current, time.Since(sent)
 	return nil
 }
+
+// Read returns the budget that is kept under name, and changes nothing.
+func Read(ctx context.Context, store Swap, name string) (ledger.View, error) {
+	data, now, err := store(ctx, name, nil, nil, time.Second)
+	if err != nil || len(data) == 0 {
+		return ledger.View{}, err
+	}
+	stored, err := ledger.Decode(data)
+	return stored.Ledger.View(now, ledger.Claim{}), err
+}

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/unifapi/unifapi/internal/ledger"
@@ -59,22 +60,32 @@ func (t *timing) note(operation string, took time.Duration, outcome ledger.Outco
 type Caller struct {
 	Since    time.Time
 	Deadline time.Time // zero for none
+	// MaxWait is the longest that the caller waits to be sent, or 0 for no limit.
+	MaxWait time.Duration
 	// HasFallback is true if the caller has another way to go, for which it needs time.
 	HasFallback bool
 }
 
-// HarmlessUntil is how long a caller with a deadline can wait at next to no cost.
+// Due is when the caller stops waiting at the latest, or zero if it never does.
+func (c Caller) Due() time.Time {
+	if end := c.Since.Add(c.MaxWait); c.MaxWait > 0 && (c.Deadline.IsZero() || end.Before(c.Deadline)) {
+		return end
+	}
+	return c.Deadline
+}
+
+// HarmlessUntil is how long a caller who is due can wait at next to no cost.
 func (c Caller) HarmlessUntil() time.Time {
-	return c.Since.Add(time.Duration(harmlessWait * float64(c.Deadline.Sub(c.Since))))
+	return c.Since.Add(time.Duration(harmlessWait * float64(c.Due().Sub(c.Since))))
 }
 
 // Party is callers who share one call. The gate calls it under the gate's lock.
 type Party interface {
-	// MostPressed returns the caller whose deadline comes first.
+	// MostPressed returns the caller who is due first.
 	MostPressed() Caller
 	// Changed receives when another caller may have become the most pressed.
 	Changed() <-chan struct{}
-	// Dismiss sends away each caller with a deadline for whom why returns an error.
+	// Dismiss sends away each caller who is ever due, and for whom why returns an error.
 	Dismiss(why func(Caller) error)
 }
 
@@ -89,6 +100,9 @@ func (t *timing) urgentAt(w *waiter) time.Time {
 
 // cutoff is when it becomes better to fail a call unsent than to send it.
 func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Time {
+	if c.Deadline.IsZero() {
+		return c.Due()
+	}
 	var needs time.Duration
 	held := needsNewRound || !t.heldAt.Before(c.Since)
 	if held {
@@ -98,10 +112,7 @@ func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Tim
 		needs = max(needs, MinTimeLeft)
 	}
 	cutoff := latest(c.Deadline.Add(-needs), c.HarmlessUntil())
-	if last := c.Deadline.Add(-leaveEarly); last.Before(cutoff) {
-		return last
-	}
-	return cutoff
+	return slices.MinFunc([]time.Time{cutoff, c.Deadline.Add(-leaveEarly), c.Due()}, time.Time.Compare)
 }
 
 // earliest is the soonest that w can be sent.
@@ -129,7 +140,7 @@ func (g *Gate) dismissLate(now time.Time, view ledger.View, w *waiter) {
 }
 
 func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
-	if w.Deadline.IsZero() || w.element == nil {
+	if w.Due().IsZero() || w.element == nil {
 		return
 	}
 	at := g.earliest(now, view, w)

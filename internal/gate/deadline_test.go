@@ -101,7 +101,7 @@ func (t *taper) Gap(_ ledger.View, urgent bool) time.Duration {
 
 func TestTiming(t *testing.T) {
 	since := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
-	w := &waiter{Caller: Caller{Since: since, Deadline: since.Add(100 * sec)}}
+	w := &waiter{Request: Request{Caller: Caller{Since: since, Deadline: since.Add(100 * sec)}}}
 	for name, c := range map[string]struct {
 		outcome        ledger.Outcome
 		took           []time.Duration

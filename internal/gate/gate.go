@@ -45,15 +45,16 @@ type Request struct {
 	Operation string
 	// Retry is true if the call has been sent before.
 	Retry bool
-	// BackedOff is when the call began a wait of its own before this request, or zero. That
-	// wait has used up its time as a wait in the queue would.
-	BackedOff time.Time
-	// HasFallback is as in [Caller].
-	HasFallback bool
+	// Caller says how long the call can wait. A zero Since means now, and the Deadline is
+	// taken from the context.
+	Caller
+	// BackedOff is true if the call has spent the time from Since on a wait of its own.
+	// That has used up its time as a wait in the queue would.
+	BackedOff bool
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
-	// Party is set if several callers share the call. Their deadlines then count, and
-	// not the context's.
+	// Party is set if several callers share the call. Caller is then the one of them
+	// who is most pressed.
 	Party Party
 	// OnWait is called once if the call has to queue, with the least time that it will wait.
 	OnWait func(atLeast time.Duration)
@@ -75,7 +76,8 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
-	w := &waiter{Request: r, Caller: Caller{Since: cmp.Or(r.BackedOff, time.Now()), HasFallback: r.HasFallback}}
+	w := &waiter{Request: r}
+	w.Since = cmp.Or(w.Since, time.Now())
 	var partyChanged <-chan struct{}
 	if r.Party == nil {
 		w.Deadline, _ = ctx.Deadline()
@@ -98,7 +100,7 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	return g.claim(w, time.Now()), g.queue.length == 0 && w.BackedOff.IsZero() && !w.Lane.health.inOutage(w.Since)
+	return g.claim(w, time.Now()), g.queue.length == 0 && !w.BackedOff && !w.Lane.health.inOutage(w.Since)
 }
 
 // wait sleeps in the queue until w has a slot or must give up.

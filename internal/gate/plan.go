@@ -36,18 +36,18 @@ func (g *Gate) plan(w *waiter) plan {
 	if w.err == nil && lane.front() == w {
 		g.holdLane(lane, now, lane.Spacer.Gap(view, p.claim.Urgent))
 	}
-	if view.Closed || view.Recheck > 0 && !view.Fetching || !w.BackedOff.IsZero() || now.Before(lane.heldUntil) {
+	if view.Closed || view.Recheck > 0 && !view.Fetching || w.BackedOff || now.Before(lane.heldUntil) {
 		g.timing.heldAt = now
 	}
 	g.dismissLate(now, view, w)
 	if w.err != nil {
 		return plan{err: w.err}
 	}
-	if !w.Deadline.IsZero() {
+	if !w.Due().IsZero() {
 		remind(g.timing.cutoff(w.Operation, w.Caller, false))
-		if !p.claim.Urgent {
-			remind(g.timing.urgentAt(w))
-		}
+	}
+	if !w.Deadline.IsZero() && !p.claim.Urgent {
+		remind(g.timing.urgentAt(w))
 	}
 
 	// An urgent call may pass others, if there are slots enough for them too.

@@ -44,7 +44,6 @@ type Spacer interface {
 // waiters holds nothing tied to a testing/synctest bubble.
 type waiter struct {
 	Request
-	Caller  // of a party, the one that is most pressed
 	element *list.Element
 	rank    int  // see queue.ahead
 	taking  bool // it has waited out its lane's Interval, so no retry may go before it

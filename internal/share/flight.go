@@ -23,7 +23,7 @@ type Flight struct {
 	kind    *kind // nil for a request that is no lookup
 	items   []*Item
 	members int
-	// pressed is the member whose deadline comes first, if stale is false.
+	// pressed is the member who is due first, if stale is false.
 	pressed *member
 	stale   bool
 	changed chan struct{}
@@ -62,7 +62,7 @@ func (f *Flight) add(it *Item) {
 
 func (f *Flight) welcome(m *member) {
 	f.members++
-	if !m.Deadline.IsZero() && (f.pressed == nil || m.Deadline.Before(f.pressed.Deadline)) {
+	if m.dueBefore(f.pressed) {
 		f.pressed = m
 		select {
 		case f.changed <- struct{}{}:
@@ -181,7 +181,7 @@ func (f *Flight) Dismiss(why func(gate.Caller) error) {
 	defer f.table.mu.Unlock()
 	for _, it := range slices.Clone(f.items) {
 		it.dismissWhere(func(m *member) error {
-			if m.Deadline.IsZero() {
+			if m.Due().IsZero() {
 				return nil
 			}
 			return why(m.Caller)
@@ -200,7 +200,7 @@ func (f *Flight) mostPressed() gate.Caller {
 	if f.stale {
 		f.pressed, f.stale = nil, false
 		for m := range f.allMembers {
-			if !m.Deadline.IsZero() && (f.pressed == nil || m.Deadline.Before(f.pressed.Deadline)) {
+			if m.dueBefore(f.pressed) {
 				f.pressed = m
 			}
 		}
@@ -254,6 +254,9 @@ func (f *Flight) finish(a Answer) {
 	items := f.release()
 	for _, it := range items {
 		it.result.Last, it.result.Billable = nil, it.result.Billable || a.Billable
+		for _, m := range it.members {
+			m.MaxWait = 0 // it has been sent, and stays for any further call that it needs
+		}
 	}
 	if f.kind != nil {
 		f.kind.close(f)

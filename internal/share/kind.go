@@ -75,7 +75,7 @@ func (k *kind) review() {
 	if k.underWay == 0 {
 		due = append(due, k.active.Add(quietTime))
 	}
-	if c := f.mostPressed(); !c.Deadline.IsZero() {
+	if c := f.mostPressed(); !c.Due().IsZero() {
 		due = append(due, c.HarmlessUntil())
 	}
 	wait := time.Until(slices.MinFunc(due, time.Time.Compare))

@@ -110,6 +110,11 @@ type member struct {
 	billable bool
 }
 
+// dueBefore reports whether m is ever due, and before other, which may be nil.
+func (m *member) dueBefore(other *member) bool {
+	return !m.Due().IsZero() && (other == nil || m.Due().Before(other.Due()))
+}
+
 // Open returns the item for a request, which the caller must close.
 func (t *Table) Open(r Request) *Item {
 	t.mu.Lock()

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"sync"
+)
+
+// journalVersion is the journal's format: a job on the first line, and then a record a line.
+const journalVersion = 1
+
+// job says what a journal belongs to.
+type job struct {
+	Version  int    `json:"unifapi_journal"`
+	BaseURL  string `json:"base_url"`
+	Template string `json:"template"`
+	Input    string `json:"input_sha256"`
+}
+
+// callID names one of a job's distinct calls.
+type callID [16]byte
+
+func (id callID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
+
+func (id *callID) UnmarshalText(text []byte) error {
+	if len(text) != 2*len(id) {
+		return errors.New("the id has the wrong length")
+	}
+	_, err := hex.Decode(id[:], text)
+	return err
+}
+
+// record is what became of a call, or of one page of its listing.
+type record struct {
+	Call  callID          `json:"call"`
+	Data  json.RawMessage `json:"data,omitempty"`
+	Error *failure        `json:"error,omitempty"`
+	// Open is true if the call has more to fetch, or failed in a way that may pass. A
+	// listing then goes on at Next.
+	Open bool   `json:"open,omitempty"`
+	Next string `json:"next,omitempty"`
+	// Before is the offset of the call's record before this one, or 0.
+	Before int64 `json:"before,omitempty"`
+}
+
+// failure is a call's error, as the output shows it.
+type failure struct {
+	Status  int    `json:"status"`
+	Type    string `json:"type"`
+	Message string `json:"message"`
+}
+
+// journal is a job's progress. Records are only ever added, each as soon as it is known. It
+// is safe for concurrent use.
+type journal struct {
+	file *os.File
+
+	mu     sync.Mutex
+	size   int64
+	latest map[callID]int64 // the offset of each call's last record
+	err    error            // of a write, after which there is no other
+}
+
+// openJournal opens the journal at path, or starts one. The caller holds its lock.
+func openJournal(path string, ours job) (*journal, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	j := &journal{file: file, latest: map[callID]int64{}}
+	if err := j.load(ours); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return j, nil
+}
+
+func (j *journal) load(ours job) error {
+	lines := bufio.NewReaderSize(j.file, 64<<10)
+	head, err := lines.ReadBytes('\n')
+	if own := encodeLine(ours); errors.Is(err, io.EOF) && bytes.HasPrefix(own, head) { // it is new, or was cut off at once
+		return j.write(own)
+	}
+	var theirs job
+	_ = json.Unmarshal(head, &theirs) // anything else has no version
+	if cause := ours.mismatch(theirs); cause != "" {
+		return usagef("%s %s; to go on with it, run its command again, and to start anew, delete it or choose another --out", j.file.Name(), cause)
+	}
+	for j.size = int64(len(head)); ; {
+		text, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return j.file.Truncate(j.size) // a line that was cut off is fetched again
+		} else if err != nil {
+			return err
+		}
+		// A damaged line is passed over, and so are the later pages of its listing.
+		var r record
+		if json.Unmarshal(text, &r) == nil && r.Before == j.latest[r.Call] {
+			j.latest[r.Call] = j.size
+		}
+		j.size += int64(len(text))
+	}
+}
+
+// mismatch says why a journal is not this job's, or is "" if it is.
+func (ours job) mismatch(theirs job) string {
+	switch {
+	case theirs.Version > journalVersion:
+		return fmt.Sprintf("was written by a later release, in format %d", theirs.Version)
+	case theirs.Version != journalVersion:
+		return "is not a journal"
+	case theirs.BaseURL != ours.BaseURL:
+		return fmt.Sprintf("is of a job with another base URL, %q", theirs.BaseURL)
+	case theirs.Template != ours.Template:
+		return fmt.Sprintf("is of a job with another template, %#q", theirs.Template)
+	case theirs.Input != ours.Input:
+		return "is of a job with another input: the file has changed, or this is a different one"
+	}
+	return ""
+}
+
+// encodeLine returns v as one line of JSON, with its text as readable as it was.
+func encodeLine[T any](v T) []byte {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v) // it holds only text, numbers and JSON that has been decoded
+	return line.Bytes()
+}
+
+// add appends a record. Only one goroutine adds to any one call.
+func (j *journal) add(r record) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	r.Before = j.latest[r.Call]
+	offset := j.size
+	if j.err == nil {
+		j.err = j.write(encodeLine(r))
+	}
+	if j.err == nil {
+		j.latest[r.Call] = offset
+	}
+	return j.err
+}
+
+func (j *journal) write(line []byte) error {
+	if _, err := j.file.WriteAt(line, j.size); err != nil {
+		return err
+	}
+	j.size += int64(len(line))
+	return nil
+}
+
+// last returns a call's last record, or an open one if it has none.
+func (j *journal) last(id callID) (r record, found bool, err error) {
+	j.mu.Lock()
+	offset, found := j.latest[id]
+	j.mu.Unlock()
+	if !found {
+		return record{Call: id, Open: true}, false, nil
+	}
+	r, err = j.at(offset)
+	return r, true, err
+}
+
+// at reads the record at an offset.
+func (j *journal) at(offset int64) (r record, err error) {
+	err = json.NewDecoder(io.NewSectionReader(j.file, offset, math.MaxInt64-offset)).Decode(&r)
+	return r, err
+}
+
+// remove deletes a journal that has served its purpose.
+func (j *journal) remove() error { return cmp.Or(j.file.Close(), os.Remove(j.file.Name())) }

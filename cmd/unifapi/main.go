@@ -1,0 +1,142 @@
+// Unifapi calls UnifAPI from a shell, runs bulk jobs, and is a proxy for programs in any
+// language. All its runs on a machine share each key's quota. Run "unifapi --help" for
+// examples.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/unifapi/unifapi"
+)
+
+// The exit statuses, besides 0.
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitUnfinished  = 3
+	exitInterrupted = 130
+)
+
+// examples lead each command's help.
+var examples = map[string]string{
+	"": `  unifapi call /x/users/101/tweets max_results=100 --all
+  unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
+  unifapi proxy --listen 127.0.0.1:8765
+  unifapi quota
+  unifapi call /x/users/by/username/ada --demo`,
+	"call": `  unifapi call /x/users/by/username/ada
+  unifapi call /x/users/101/tweets max_results=100 --all
+  unifapi call /seo/keywords/ideas --data '{"keywords":["tea"]}'`,
+	"bulk": `  unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
+  unifapi bulk /tiktok/search/videos 'q={topic}' limit=50 topics.txt --all --out videos.jsonl
+  unifapi bulk /seo/keywords/ideas --data '{"keywords":["{keyword}"]}' keywords.txt --dry-run`,
+	"proxy": `  unifapi proxy --listen 127.0.0.1:8765 --cache 1h
+  curl -H "Authorization: Bearer $UNIFAPI_API_KEY" http://127.0.0.1:8765/x/users/by/username/ada`,
+	"quota": `  unifapi quota`,
+}
+
+const description = `An unofficial client for UnifAPI that uses all of a key's quota without being refused.
+
+The key is read from UNIFAPI_API_KEY, and the API's address from UNIFAPI_BASE_URL if that is set. Runs on one machine share a budget through a file in UNIFAPI_STATE_DIR, or else in your cache folder.
+
+Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; 3 unfinished, for lack of credits or for failures that may pass; 130 interrupted.`
+
+type commandLine struct {
+	settings
+	Call  callCommand  `cmd:"" help:"Make one call, and print its JSON."`
+	Bulk  bulkCommand  `cmd:"" help:"Make one call for each row of a file. Run it again to go on after a stop."`
+	Proxy proxyCommand `cmd:"" help:"Pace, retry, batch and cache the calls of any program, under its own key."`
+	Quota quotaCommand `cmd:"" help:"Print what is known of the key's budget, with no call."`
+}
+
+func main() {
+	// A closed pipe becomes an error from Write, so that work in hand can be saved.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+
+	err := run(ctx, os.Args[1:])
+	if err == nil || errors.Is(err, errReaderGone) {
+		return
+	}
+	note("%s", strings.ReplaceAll(err.Error(), "unifapi: ", ""))
+	os.Exit(exitStatus(ctx, err))
+}
+
+func run(ctx context.Context, args []string) error {
+	var cli commandLine
+	parser := kong.Must(&cli, kong.Name("unifapi"), kong.Description(description), kong.Help(helpWithExamples), kong.BindTo(ctx, (*context.Context)(nil)))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		return usagef("%w; see unifapi --help", err)
+	}
+	return command.Run(&cli.settings)
+}
+
+func helpWithExamples(options kong.HelpOptions, ctx *kong.Context) error {
+	name := ""
+	if command := ctx.Selected(); command != nil {
+		name = command.Name
+	}
+	fmt.Fprintf(ctx.Stdout, "Examples:\n%s\n\n", examples[name])
+	return kong.DefaultHelpPrinter(options, ctx)
+}
+
+// note tells the user something, on a line of standard error.
+func note(format string, args ...any) { fmt.Fprintf(os.Stderr, "unifapi: "+format+"\n", args...) }
+
+// statusError is an error with an exit status of its own.
+type statusError struct {
+	error
+	status int
+}
+
+func (e statusError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), exitUsage}
+}
+
+func exitStatus(ctx context.Context, err error) int {
+	own, hasOwn := errors.AsType[statusError](err)
+	switch {
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case hasOwn:
+		return own.status
+	case outOfCredits(err):
+		return exitUnfinished
+	}
+	return exitFailed
+}
+
+func outOfCredits(err error) bool {
+	e, ok := errors.AsType[*unifapi.Error](err)
+	return ok && e.StatusCode == http.StatusPaymentRequired || errors.Is(err, unifapi.ErrSpendLimit) || errors.Is(err, unifapi.ErrTruncated)
+}
+
+// errReaderGone ends a command quietly, as when its output goes to head.
+var errReaderGone = errors.New("the reader of standard output has gone")
+
+// stdout is standard output, on which a closed pipe is errReaderGone.
+type stdout struct{}
+
+func (stdout) Write(p []byte) (int, error) {
+	n, err := os.Stdout.Write(p)
+	if info, statErr := os.Stdout.Stat(); err != nil && statErr == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
+		err = errReaderGone
+	}
+	return n, err
+}

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/unifapi/unifapi"
+)
+
+const (
+	// maxBody is the largest request body, and maxBodies the most that all take together.
+	maxBody, maxBodies = 1 << 20, 256 << 20
+	// maxHeader is the largest request line and headers.
+	maxHeader = 64 << 10
+	// readTimeout is how long a caller has to send its headers, and then its body.
+	readTimeout = 30 * time.Second
+	// drainTimeout is how long a stopped proxy goes on serving the calls that it has accepted.
+	drainTimeout = 5 * time.Minute
+)
+
+// keyHeaders can each hold a caller's key. The first that does counts.
+var keyHeaders = []string{"Authorization", "X-Api-Key", "X-Unifapi-Key"}
+
+type proxyCommand struct {
+	Listen     string        `default:"127.0.0.1:8765" placeholder:"HOST:PORT" help:"Where to listen (default ${default})."`
+	MaxWait    time.Duration `placeholder:"TIME" help:"Answer 429 at once to a call that would queue for longer, such as 5s. By default calls wait."`
+	MaxCallers int           `default:"10000" placeholder:"N" help:"Answer 503 at once while this many calls are waiting or under way (default ${default})."`
+}
+
+func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
+	if c.MaxWait < 0 || c.MaxCallers < 1 {
+		return usagef("--max-wait and --max-callers must be above 0")
+	}
+	opts := []unifapi.Option{unifapi.WithBatching()}
+	if c.MaxWait > 0 {
+		opts = append(opts, unifapi.WithMaxWait(c.MaxWait))
+	}
+	session, err := s.open("", opts...)
+	if err != nil {
+		return err
+	}
+	defer session.close()
+	listener, err := net.Listen("tcp", c.Listen)
+	if err != nil {
+		return err
+	}
+	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		note("warning: %s is open to the network, and callers' keys cross it in the clear", listener.Addr())
+	}
+	note("listening on http://%s, and forwarding to %s", listener.Addr(), s.baseURL())
+
+	server := &http.Server{Handler: newProxy(session.transport, c.MaxCallers), MaxHeaderBytes: maxHeader, ReadHeaderTimeout: readTimeout, IdleTimeout: 2 * time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	note("finishing the calls that were accepted; another signal stops at once")
+	drain, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	if err := server.Shutdown(drain); err != nil {
+		return fmt.Errorf("calls were still waiting after %v", drainTimeout)
+	}
+	return nil
+}
+
+// proxy forwards each request to the API, under the key that it brings.
+type proxy struct {
+	// via marks the requests that this process has forwarded.
+	via             string
+	maxCallers      int
+	callers, bodies *semaphore.Weighted
+	forward         *httputil.ReverseProxy
+}
+
+func newProxy(transport http.RoundTripper, maxCallers int) *proxy {
+	p := &proxy{
+		via: "1.1 unifapi-" + strings.ToLower(rand.Text()[:10]), maxCallers: maxCallers,
+		callers: semaphore.NewWeighted(int64(maxCallers)), bodies: semaphore.NewWeighted(maxBodies),
+	}
+	p.forward = &httputil.ReverseProxy{Transport: transport, Rewrite: p.rewrite, ErrorHandler: replyFailure}
+	return p
+}
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case strings.Contains(strings.Join(r.Header["Via"], ","), p.via):
+		replyError(w, http.StatusLoopDetected, "proxy_loop", "The proxy was sent its own request: its UNIFAPI_BASE_URL points at the proxy itself.")
+	case callersKey(r.Header) == "":
+		replyError(w, http.StatusUnauthorized, "unauthorized", "The proxy holds no key. Send yours in Authorization, X-API-Key or X-UnifAPI-Key.")
+	case !strings.HasPrefix(r.URL.Path, "/") || slices.Contains(strings.Split(r.URL.Path, "/"), ".."):
+		replyError(w, http.StatusBadRequest, "validation_error", "The proxy forwards only paths under the API's base URL.")
+	case !p.callers.TryAcquire(1):
+		replyBusy(w, fmt.Sprintf("The proxy already has %d calls waiting or under way.", p.maxCallers))
+	default:
+		defer p.callers.Release(1)
+		p.serve(w, r)
+	}
+}
+
+// serve reads the body before the call queues. Only then does net/http notice a caller
+// that hangs up.
+func (p *proxy) serve(w http.ResponseWriter, r *http.Request) {
+	size := r.ContentLength
+	if size < 0 {
+		size = maxBody
+	}
+	if size <= maxBody {
+		if !p.bodies.TryAcquire(size) {
+			replyBusy(w, "The proxy already holds 256 MiB of request bodies.")
+			return
+		}
+		defer func() { p.bodies.Release(size) }()
+	}
+	body, err := readBody(w, r)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		replyError(w, http.StatusRequestEntityTooLarge, "validation_error", "The proxy takes request bodies of up to 1 MiB.")
+		return
+	} else if err != nil {
+		replyError(w, http.StatusBadRequest, "validation_error", "The request's body did not arrive whole within 30 s.")
+		return
+	}
+	p.bodies.Release(size - int64(len(body)))
+	size = int64(len(body))
+
+	r = r.Clone(r.Context())
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), size, nil
+	p.forward.ServeHTTP(w, r)
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > maxBody {
+		return nil, &http.MaxBytesError{Limit: maxBody}
+	}
+	if r.ContentLength == 0 {
+		return nil, nil
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(readTimeout)) // it fails only on a closed connection
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if err == nil {
+		_ = control.SetReadDeadline(time.Time{})
+	}
+	return body, err
+}
+
+// rewrite leaves the URL with no host, so that it can only go to the base URL.
+func (p *proxy) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL, r.Out.Host = &url.URL{Path: r.In.URL.Path, RawPath: r.In.URL.RawPath, RawQuery: r.In.URL.RawQuery}, ""
+	for _, name := range append(keyHeaders, "Expect", "Upgrade", "Connection") {
+		r.Out.Header.Del(name)
+	}
+	r.Out.Header.Set("Authorization", "Bearer "+callersKey(r.In.Header))
+	r.Out.Header.Add("Via", p.via)
+}
+
+// callersKey returns the key that a request brings, or "".
+func callersKey(header http.Header) string {
+	for _, name := range keyHeaders {
+		words := strings.Fields(header.Get(name))
+		if len(words) > 0 && strings.EqualFold(words[0], "Bearer") {
+			words = words[1:]
+		}
+		if len(words) == 1 {
+			return words[0]
+		}
+	}
+	return ""
+}
+
+// replyFailure answers a call that got no response from the API.
+func replyFailure(w http.ResponseWriter, _ *http.Request, err error) {
+	late, tooLate := errors.AsType[*unifapi.DeadlineError](err)
+	switch {
+	case errors.Is(err, unifapi.ErrSpendLimit):
+		replyError(w, http.StatusPaymentRequired, "insufficient_credits", "The proxy's --max-credits ended this call: "+err.Error())
+	case tooLate:
+		w.Header().Set("Retry-After", strconv.Itoa(max(int(math.Ceil(time.Until(late.RetryAt).Seconds())), 1)))
+		replyError(w, http.StatusTooManyRequests, "rate_limited", "The call would queue for longer than the proxy's --max-wait: "+err.Error())
+	case errors.Is(err, unifapi.ErrNotSent):
+		replyError(w, http.StatusServiceUnavailable, "upstream_unavailable", err.Error())
+	default:
+		replyError(w, http.StatusBadGateway, "upstream_error", "The call may have been billed: "+err.Error())
+	}
+}
+
+func replyBusy(w http.ResponseWriter, message string) {
+	w.Header().Set("Retry-After", "1")
+	replyError(w, http.StatusServiceUnavailable, "upstream_unavailable", message)
+}
+
+// replyError answers in the vendor's envelope.
+func replyError(w http.ResponseWriter, status int, errorType, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(map[string]map[string]string{"error": {"type": errorType, "message": message}}) // it fails only if the caller has gone
+}
