@@ -41,10 +41,15 @@ type soakCallKey struct{}
 type soak struct {
 	t      *testing.T
 	server *unifapitest.Server
+	job    uint64       // gives each job of a test its own dice
 	open   atomic.Int64 // bodies, of requests and responses
 
 	mu       sync.Mutex
 	outcomes map[string]int64
+}
+
+func (s *soak) dice(stream uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(*seed^s.job<<32, stream))
 }
 
 func (s *soak) body(r io.Reader) io.ReadCloser {
@@ -72,20 +77,12 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	resp, err := s.server.Transport().RoundTrip(req.WithContext(context.Background()))
+	if err != nil {
+		return nil, err
+	}
 	refused := resp.StatusCode == http.StatusTooManyRequests
 	c.billable = c.billable || !refused
-	latency := time.Duration(c.random.ExpFloat64() * float64(300*ms))
-	switch {
-	case fate < 3:
-		latency = 24 * time.Hour
-	case fate < 5:
-		err = io.ErrUnexpectedEOF
-	case fate < 7 && !refused:
-		resp.StatusCode, resp.Header = http.StatusBadGateway, http.Header{}
-	case fate < 11 && !refused:
-		resp.StatusCode = []int{500, 503}[fate%2]
-	}
-	if err = errors.Join(err, halt.Sleep(ctx, latency)); err != nil {
+	if err := spoil(ctx, resp, fate, c.random); err != nil {
 		return nil, err
 	}
 	c.mayRetry = refused || c.retries && (resp.StatusCode == http.StatusInternalServerError || resp.StatusCode == http.StatusServiceUnavailable)
@@ -93,9 +90,27 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
+// spoil delays a response on its way back. For a low fate, out of 100, it also loses the
+// response or turns it into a failure.
+func spoil(ctx context.Context, resp *http.Response, fate int, random *rand.Rand) (err error) {
+	refused := resp.StatusCode == http.StatusTooManyRequests
+	latency := time.Duration(random.ExpFloat64() * float64(300*ms))
+	switch {
+	case fate < 3:
+		latency = 24 * time.Hour
+	case fate < 5:
+		err = io.ErrUnexpectedEOF
+	case fate < 7 && !refused:
+		resp.StatusCode, resp.Header, resp.Body = http.StatusBadGateway, http.Header{}, io.NopCloser(strings.NewReader("<html>"))
+	case fate < 11 && !refused:
+		resp.StatusCode = []int{500, 503}[fate%2]
+	}
+	return errors.Join(err, halt.Sleep(ctx, latency))
+}
+
 // call makes the call with the given number, and notes how it ended.
 func (s *soak) call(clients []*http.Client, number int64) {
-	random := rand.New(rand.NewPCG(*seed, uint64(number)))
+	random := s.dice(uint64(number))
 	client := random.IntN(len(clients))
 	c := &soakCall{random: random, retries: client == 0}
 	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), soakCallKey{}, c))
@@ -147,9 +162,28 @@ func (s *soak) call(clients []*http.Client, number int64) {
 	s.outcomes[outcome]++
 }
 
+// run makes so many calls from 300 workers, while the server and the stores are disturbed.
+func (s *soak) run(calls int64, stores []*sim.Store, call func(number int64)) {
+	ctx, stop := context.WithCancel(s.t.Context())
+	var disturbers, workers sync.WaitGroup
+	for i, store := range stores {
+		disturbers.Go(func() { s.disturb(ctx, store, s.dice(1<<63+uint64(i))) })
+	}
+	var next atomic.Int64
+	for range 300 {
+		workers.Go(func() {
+			for number := next.Add(1); number <= calls; number = next.Add(1) {
+				call(number)
+			}
+		})
+	}
+	workers.Wait()
+	stop()
+	disturbers.Wait()
+}
+
 // disturb changes the quota and the store's health until ctx is done.
-func (s *soak) disturb(ctx context.Context, store *sim.Store) {
-	random := rand.New(rand.NewPCG(*seed, 1<<63))
+func (s *soak) disturb(ctx context.Context, store *sim.Store, random *rand.Rand) {
 	for halt.Sleep(ctx, time.Duration(random.ExpFloat64()*float64(30*sec))) == nil {
 		switch random.IntN(10) {
 		case 0:
@@ -188,20 +222,7 @@ func TestSoak(t *testing.T) {
 		}
 		heap, began := liveHeap(), time.Now()
 
-		ctx, stop := context.WithCancel(t.Context())
-		var disturber, workers sync.WaitGroup
-		disturber.Go(func() { s.disturb(ctx, store) })
-		var next atomic.Int64
-		for range 300 {
-			workers.Go(func() {
-				for number := next.Add(1); number <= *soakCalls; number = next.Add(1) {
-					s.call(clients, number)
-				}
-			})
-		}
-		workers.Wait()
-		stop()
-		disturber.Wait()
+		s.run(*soakCalls, []*sim.Store{store}, func(number int64) { s.call(clients, number) })
 		t.Logf("%v in %v; the server saw %+v", s.outcomes, time.Since(began).Round(time.Minute), s.server.Counts())
 
 		if s.outcomes["200"] < *soakCalls/2 || s.open.Load() != 0 {
