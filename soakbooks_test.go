@@ -46,6 +46,8 @@ type booksSoak struct {
 	// arrived and lost add up the bills that reached a client and those that did not.
 	// held adds up the caps of the sends whose answers did not.
 	arrived, lost, held float64
+	// shares adds up the credits of each EventDone.
+	shares float64
 }
 
 // doneEvents is the key of a call's list of EventDone, in its context.
@@ -159,13 +161,13 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 		return
 	}
 	e := done[0]
-	if e.StatusCode != got.status || e.Sent == (unsent || e.Cached) || e.Spare && !hasDeadline || e.Cached && e.Credits != 0 {
+	if e.StatusCode != got.status || e.Sent == (unsent || e.Cached) || e.Spare && !hasDeadline || (e.Cached || e.Merged) && e.Credits != 0 {
 		s.t.Errorf("%s got %+v, but its event is %+v", url, got, e)
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if unsent && !popular {
+	if s.shares += e.Credits; unsent && !popular {
 		s.unsent = append(s.unsent, id)
 	}
 	for name, happened := range map[string]bool{
@@ -188,8 +190,8 @@ func (s *booksSoak) audit() {
 		}
 	}
 	spent, charged, limit := s.meter.Spent(), float64(s.server.Counts().Charged), s.meter.Limit
-	if spent != s.arrived || spent+s.lost != charged {
-		s.t.Errorf("the meter has %v, but the server charged %v, of which %v arrived and %v did not", spent, charged, s.arrived, s.lost)
+	if spent != s.arrived || spent+s.lost != charged || s.shares > spent {
+		s.t.Errorf("the meter has %v and the events %v, but the server charged %v, of which %v arrived and %v did not", spent, s.shares, charged, s.arrived, s.lost)
 	}
 	if limit > 0 && charged > limit {
 		s.t.Errorf("the server charged %v, past the limit of %v", charged, limit)

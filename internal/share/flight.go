@@ -250,6 +250,7 @@ func (f *Flight) finish(a Answer) {
 
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
+	landed := !f.inAir
 	f.inAir = false
 	items := f.release()
 	for _, it := range items {
@@ -263,6 +264,10 @@ func (f *Flight) finish(a Answer) {
 		defer f.kind.finished(f)
 	}
 	switch {
+	case landed: // nothing was sent since Land, which has shared out any bill in a
+		for _, it := range items {
+			it.answer(a, receipt.Billing)
+		}
 	case f.sent > 1 && len(items) > 0 && a.Err == nil:
 		f.kind.deal(f, items, a, receipt, batch)
 	case f.sent == 1 && len(items) == 1 && f.kind != nil:

@@ -218,9 +218,9 @@ func (it *Item) resultFor(ctx context.Context, m *member) (r Result, over bool) 
 	case r.Last != nil && envelope.FindReceipt(r.Last.Body).Billing.CreditsCharged != r.Credits:
 		last := *r.Last
 		last.Body, r.Last = envelope.Rebill(last.Body, r.Credits, records), &last
-	case !answered || r.Err != nil:
 	case r.Merged:
 		r.Body, r.Credits = it.free(), 0
+	case !answered || r.Err != nil:
 	case r.Credits != it.stated.CreditsCharged || it.records != it.stated.RecordsCharged:
 		r.Body = envelope.Rebill(r.Body, r.Credits, it.records)
 	}
