@@ -75,8 +75,23 @@ func Quoted(text []byte, header http.Header) bool {
 // Hide returns text with each key that header carries replaced by Redacted. If
 // there is none in it, that is text itself.
 func Hide(text []byte, header http.Header) []byte {
-	return Replace(text, Pattern(In(header)), Redacted)
+	keys := slices.DeleteFunc(In(header), func(key string) bool { return !mayHold(text, key) })
+	return Replace(text, Pattern(keys), Redacted)
 }
+
+// mayHold is false for nearly every text without key, and costs far less than compiling
+// a pattern. Each run of a key's letters and digits is in any text that holds the key,
+// unless the text escapes letters or digits too.
+func mayHold(text []byte, key string) bool {
+	for run := range strings.FieldsFuncSeq(key, isPunctuation) {
+		if !bytes.Contains(text, []byte(run)) {
+			return slices.ContainsFunc(escapedAlphanumerics, func(escape *regexp.Regexp) bool { return escape.Match(text) })
+		}
+	}
+	return true
+}
+
+func isPunctuation(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
 // Replace returns text with mark in place of each key. keys comes from [Pattern].
 // If there is no key in text, the result is text itself.
@@ -127,7 +142,7 @@ func replaceMatches(text []byte, pattern *regexp.Regexp, mark string) []byte {
 func spellings(key string) string {
 	var pattern strings.Builder
 	for _, r := range key {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+		if !isPunctuation(r) {
 			pattern.WriteRune(r)
 		} else {
 			fmt.Fprintf(&pattern, `(?i:%%(?:25)*%02[1]x|\\+u%04[1]x|&#0*%[1]d;|&#x0*%[1]x;|&[a-z]+;|\\*\x{%[1]x})`, r)
