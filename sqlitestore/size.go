@@ -28,7 +28,7 @@ func (s *Store) maxEntryBytes() int64 { return min(s.maxBytes/8, 65<<20) }
 func (s *Store) logBytes() int64 { return min(s.maxBytes/32, 4<<20) }
 
 // maxPages bounds the file itself. The rest of maxBytes is for the log, which may reach
-// twice logBytes and then take one more transaction: an entry and its evictions.
+// twice logBytes and then take one more transaction with its evictions.
 func (s *Store) maxPages() int64 {
 	return (s.maxBytes - 4*s.logBytes() - s.maxEntryBytes()) / pageSize
 }

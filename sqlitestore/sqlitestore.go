@@ -37,9 +37,11 @@ type Store struct {
 	// Each kind of swap has its own connection, so that a budget does not queue behind
 	// the cache, and a cache hit does not queue behind a write.
 	budgets, cacheReads, cacheWrites *conn
-	// budgetWaiting is set while a budget wants the file's write lock.
+	// budgetWaiting is set while a budget's swap is under way.
 	budgetWaiting atomic.Bool
-	closed        atomic.Bool
+	// unwritten holds the answers that wait for cacheWrites.
+	unwritten queue
+	closed    atomic.Bool
 }
 
 // An Option configures [Open].
@@ -89,7 +91,7 @@ func (s *Store) open() error {
 	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
 	defer cancel()
 	for _, c := range []**conn{&s.budgets, &s.cacheReads, &s.cacheWrites} {
-		err := s.retry(ctx, answerPause, func() (err error) {
+		err := s.retry(ctx, openPause, func() (err error) {
 			*c, err = connect(path)
 			return err
 		})
@@ -111,22 +113,15 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 	}
 	// The slices are copied, as the swap may outlast this call.
 	w := &swap{name: name, old: bytes.Clone(old), next: bytes.Clone(next), ttl: ttl}
-	c, attempt, pause := s.cacheWrites, s.writeAnswer, answerPause
-	switch isAnswer, isRead := strings.HasPrefix(name, cache.Prefix), bytes.Equal(old, next); {
-	case isAnswer && isRead:
-		c, attempt = s.cacheReads, s.read
-	case isRead:
-		c, attempt, pause = s.budgets, s.read, budgetPause
-	case !isAnswer:
-		c, attempt, pause = s.budgets, s.writeBudget, budgetPause
+	var err error
+	switch {
+	case !strings.HasPrefix(name, cache.Prefix):
+		err = s.swapBudget(ctx, w)
+	case w.onlyReads():
+		err = s.readAnswer(ctx, w)
+	default:
+		err = s.writeAnswer(ctx, w)
 	}
-	err := c.use(ctx, func() error {
-		if c == s.budgets {
-			s.budgetWaiting.Store(true)
-			defer s.budgetWaiting.Store(false)
-		}
-		return s.retry(ctx, pause, func() error { return attempt(c, w) })
-	})
 	if err != nil {
 		return nil, time.Time{}, s.wrap(err)
 	}

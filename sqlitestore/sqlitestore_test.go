@@ -235,6 +235,40 @@ func TestStaysWithinItsBoundAndKeepsItsBudgets(t *testing.T) {
 	}
 }
 
+// Answers that wait together share transactions, here while the file is full.
+func TestConcurrentAnswersAreEachSwappedOnce(t *testing.T) {
+	const writers, each, maxBytes = 16, 10, 16 << 20
+	path := newPath(t)
+	s := open(t, path, WithMaxBytes(maxBytes))
+	for i := range 13 {
+		put(t, s, fmt.Sprint("cache:filler", i), strings.Repeat("x", 1<<20), time.Hour)
+	}
+	var wg sync.WaitGroup
+	for writer := range writers {
+		wg.Go(func() {
+			var seen []byte
+			for done := 0; done < each; {
+				next := append(bytes.Clone(seen), byte(writer))
+				var err, ownErr error
+				if seen, _, err = s.Swap(t.Context(), "cache:shared", seen, next, time.Hour); bytes.Equal(seen, next) {
+					done++
+					_, _, ownErr = s.Swap(t.Context(), fmt.Sprint("cache:", writer, "/", done), nil, make([]byte, 30_000), time.Hour)
+				}
+				if used := diskUse(path); err != nil || ownErr != nil || used > maxBytes {
+					t.Errorf("with %d bytes on disk: %v, %v", used, err, ownErr)
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	for writer := range writers {
+		if n := strings.Count(get(t, s, "cache:shared"), string(rune(writer))); n != each || len(get(t, s, fmt.Sprint("cache:", writer, "/1"))) != 30_000 {
+			t.Errorf("writer %d counted %d of %d times, or lost an answer", writer, n, each)
+		}
+	}
+}
+
 func TestHoldsTheLargestAnswer(t *testing.T) {
 	s, value := open(t, newPath(t)), strings.Repeat("x", 64<<20)
 	put(t, s, "cache:a", value, time.Hour)

@@ -17,6 +17,7 @@ import (
 const (
 	budgetPause = 200 * time.Microsecond
 	answerPause = 4 * time.Millisecond
+	openPause   = 20 * time.Millisecond
 )
 
 // errAgain reports an attempt that got part of the way, and can be repeated at once.
@@ -30,7 +31,13 @@ type swap struct {
 
 	current []byte
 	now     time.Time
+	// committed is set once the results are final.
+	committed bool
 }
+
+func (w *swap) size() int64 { return int64(len(w.name) + len(w.next)) }
+
+func (w *swap) onlyReads() bool { return bytes.Equal(w.old, w.next) }
 
 // retry repeats attempt while it finds the file locked or asks to be repeated.
 func (s *Store) retry(ctx context.Context, pause time.Duration, attempt func() error) error {
@@ -62,44 +69,92 @@ func (s *Store) read(c *conn, w *swap) error {
 	return err
 }
 
-// writeAnswer gives way to a budget, and waits for a full log to be emptied.
-func (s *Store) writeAnswer(c *conn, w *swap) error {
-	if err := c.trimLog(s.logBytes()); err != nil {
-		return err
-	}
-	if s.budgetWaiting.Load() {
-		return sqlite3.BUSY
-	}
-	return s.write(c, w)
-}
-
-// writeBudget lets the log grow longer than writeAnswer does, so that the cache does the
+// swapBudget lets the log grow longer than writeAnswer does, so that the cache does the
 // work of emptying it. It goes ahead even if the log cannot be emptied now.
-func (s *Store) writeBudget(c *conn, w *swap) error {
-	if err := c.trimLog(2 * s.logBytes()); err != nil && !errors.Is(err, sqlite3.BUSY) {
-		return err
-	}
-	return s.write(c, w)
+func (s *Store) swapBudget(ctx context.Context, w *swap) error {
+	c := s.budgets
+	return c.use(ctx, func() error {
+		s.budgetWaiting.Store(true)
+		defer s.budgetWaiting.Store(false)
+		return s.retry(ctx, budgetPause, func() error {
+			if w.onlyReads() {
+				return s.read(c, w)
+			}
+			if err := c.trimLog(2 * s.logBytes()); err != nil && !errors.Is(err, sqlite3.BUSY) {
+				return err
+			}
+			return s.commit(c, w, nil)
+		})
+	})
 }
 
-// write does w in one transaction. If that transaction only makes some of the room that
-// w needs, the error is errAgain.
-func (s *Store) write(c *conn, w *swap) error {
-	fits := true
-	err := c.transact(func() (err error) {
-		if err := s.read(c, w); err != nil || !bytes.Equal(w.current, w.old) {
-			return err
-		}
-		if w.current = w.next; len(w.next) == 0 {
-			return c.exec(`DELETE FROM entries WHERE name = ?`, w.name)
-		}
-		if fits, err = s.makeRoom(c, w); !fits {
-			return err
-		}
-		return c.exec(`REPLACE INTO entries (name, expires, value) VALUES (?, ?, ?)`, w.name, w.now.Add(w.ttl).UnixMicro(), w.next)
+func (s *Store) readAnswer(ctx context.Context, w *swap) error {
+	c := s.cacheReads
+	return c.use(ctx, func() error {
+		return s.retry(ctx, answerPause, func() error { return s.read(c, w) })
 	})
-	if err == nil && !fits {
+}
+
+// writeAnswer gives way to a budget, and waits for a full log to be emptied. As a commit
+// costs more than a write, it takes other waiting answers into its transaction.
+func (s *Store) writeAnswer(ctx context.Context, w *swap) error {
+	c := s.cacheWrites
+	s.unwritten.add(w)
+	defer s.unwritten.remove(w)
+	return c.use(ctx, func() error {
+		if w.committed { // in another answer's transaction
+			return nil
+		}
+		return s.retry(ctx, answerPause, func() error {
+			if err := c.trimLog(s.logBytes()); err != nil {
+				return err
+			}
+			if s.budgetWaiting.Load() {
+				return sqlite3.BUSY
+			}
+			return s.commit(c, w, s.unwritten.companions(w, s.logBytes()))
+		})
+	})
+}
+
+// commit does w in one transaction, and as many of others as it can before a budget wants
+// the lock. If the transaction only makes some of the room that w needs, the error is errAgain.
+func (s *Store) commit(c *conn, w *swap, others []*swap) error {
+	var written []*swap
+	err := c.transact(func() error {
+		for _, w := range append([]*swap{w}, others...) {
+			if done, err := s.write(c, w); err != nil || !done {
+				return err
+			}
+			if written = append(written, w); s.budgetWaiting.Load() {
+				break
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, w := range written {
+		w.committed = true
+	}
+	if !w.committed {
 		return errAgain
 	}
-	return err
+	return nil
+}
+
+// write does w within a transaction. It is not done if it has only made some of the room
+// that w needs.
+func (s *Store) write(c *conn, w *swap) (done bool, err error) {
+	if err := s.read(c, w); err != nil || !bytes.Equal(w.current, w.old) {
+		return true, err
+	}
+	if w.current = w.next; len(w.next) == 0 {
+		return true, c.exec(`DELETE FROM entries WHERE name = ?`, w.name)
+	}
+	if fits, err := s.makeRoom(c, w); !fits {
+		return false, err
+	}
+	return true, c.exec(`REPLACE INTO entries (name, expires, value) VALUES (?, ?, ?)`, w.name, w.now.Add(w.ttl).UnixMicro(), w.next)
 }
