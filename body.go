@@ -79,7 +79,10 @@ func detach(ctx context.Context, resp *http.Response, patience time.Duration) *h
 
 // memoryBody returns a body that yields data, and then err or else io.EOF.
 func memoryBody(data []byte, err error) io.ReadCloser {
-	return io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{cmp.Or(err, io.EOF)}))
+	if err == nil {
+		return io.NopCloser(bytes.NewReader(data))
+	}
+	return io.NopCloser(io.MultiReader(bytes.NewReader(data), failingReader{err}))
 }
 
 // buffer reads and closes a body of up to maxBuffer bytes. For a longer one it

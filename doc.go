@@ -23,6 +23,11 @@
 // Processes that share a key learn of each other only through 429s. With
 // [WithStore] they share one budget, and are not refused.
 //
+// # More from each call
+//
+// [WithBatching] sends lookups that wait together as one call, and [WithCache] keeps
+// answers. [WithMeter] counts the credits spent, and can limit them.
+//
 // # Retries
 //
 // A failed call can be billed, so by default the client retries only a 429 and

@@ -11,7 +11,10 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/memstore"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -35,10 +38,57 @@ func ExampleNewClient() {
 		log.Fatal(err)
 	}
 	defer resp.Body.Close()
+	fmt.Println(resp.Status)
+	// Output: 200 OK
+}
 
-	quota := client.Transport.(*unifapi.Transport).Snapshot()
-	fmt.Println(resp.Status, "with", quota.Remaining, "of", quota.Limit, "left")
-	// Output: 200 OK with 59 of 60 left
+func ExampleTransport_Snapshot() {
+	server := unifapitest.NewServer(unifapitest.Config{})
+	defer server.Close()
+	transport := unifapi.NewTransport("my-key", unifapi.WithBaseURL(server.URL), unifapi.WithPrivatePacer())
+	client := &http.Client{Transport: transport}
+
+	if _, err := unifapi.Get[User](context.Background(), client, "/x/users/by/username/ada", nil); err != nil {
+		log.Fatal(err)
+	}
+	quota := transport.Snapshot()
+	fmt.Println(quota.Remaining, "of", quota.Limit, "left")
+	// Output: 59 of 60 left
+}
+
+// The code makes single lookups, and the client sends those that wait together as batches.
+func ExampleWithBatching() {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{})
+	client := server.Client(unifapi.WithBatching())
+
+	var lookups errgroup.Group
+	for id := 1; id <= 300; id++ {
+		lookups.Go(func() error {
+			_, err := unifapi.Get[User](context.Background(), client, "/x/users/"+strconv.Itoa(id), nil)
+			return err
+		})
+	}
+	if err := lookups.Wait(); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(server.Counts().Charged, "records, within one round:", server.Counts().Served <= 60)
+	// Output: 300 records, within one round: true
+}
+
+func ExampleWithCache() {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{})
+	client := server.Client(unifapi.WithCache(memstore.New(64<<20), 24*time.Hour))
+
+	for range 2 {
+		resp, err := unifapi.Get[User](context.Background(), client, "/x/users/by/username/ada", nil)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(resp.Data.Name, "cost", resp.Billing.CreditsCharged)
+	}
+	// Output:
+	// ADA cost 1
+	// ADA cost 0
 }
 
 func ExampleWithHook() {

@@ -1,6 +1,6 @@
-// Bulk looks up many users at the full quota, and shows its progress.
+// Bulk looks up many users in batches, at the full quota, and shows its progress.
 //
-// By default it makes 300 lookups against a stand-in on loopback, whose window
+// By default it makes 20,000 lookups against a stand-in on loopback, whose window
 // is 2 seconds and not 60. With -live it looks up the usernames that follow on
 // the real API, with the key in UNIFAPI_API_KEY. That costs money.
 package main
@@ -12,6 +12,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"os/signal"
@@ -25,6 +26,9 @@ import (
 	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/unifapitest"
 )
+
+// A batch holds up to batchSize lookups that wait together, so it takes many workers to fill them.
+const batchSize, workers = 100, 1000
 
 func main() {
 	live := flag.Bool("live", false, "look up the usernames that follow on the real API, which costs money")
@@ -48,7 +52,7 @@ func run(live bool, names []string) error {
 	server := unifapitest.NewServer(unifapitest.Config{Window: 2 * time.Second, Latency: 50 * time.Millisecond})
 	defer server.Close()
 	if len(names) == 0 {
-		names = madeUpNames(300)
+		names = madeUpNames(20_000)
 	}
 	return lookUp(ctx, os.Stdout, io.Discard, names, unifapitest.Key, unifapi.WithBaseURL(server.URL))
 }
@@ -69,24 +73,31 @@ type user struct {
 // lookUp writes each name's profile to profiles and its progress to out. It
 // fails if any call was refused or lost.
 func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key string, opts ...unifapi.Option) error {
-	var refused atomic.Int64
-	client := unifapi.NewClient(key, append(opts, unifapi.WithHook(func(e unifapi.Event) {
-		if e.Kind == unifapi.EventRefusal {
+	var calls, refused atomic.Int64
+	count := func(e unifapi.Event) {
+		switch e.Kind {
+		case unifapi.EventSend:
+			calls.Add(1)
+		case unifapi.EventRefusal:
 			refused.Add(1)
 		}
-	}))...)
+	}
+	meter := new(unifapi.Meter)
+	transport := unifapi.NewTransport(key, append(opts, unifapi.WithBatching(), unifapi.WithMeter(meter), unifapi.WithHook(count))...)
+	client := &http.Client{Transport: transport}
 	profile := func(ctx context.Context, name string) (*unifapi.Response[user], error) {
 		return unifapi.Get[user](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
 	}
 
-	var served, lost int
+	var served, lost, records int
 	var err error // the first
 	var found strings.Builder
-	progress := showProgress(out, client.Transport.(*unifapi.Transport), len(names))
-	for result := range pool.Map(ctx, slices.Values(names), profile) {
+	progress := showProgress(out, transport, len(names))
+	for result := range pool.Map(ctx, slices.Values(names), profile, pool.WithWorkers(workers)) {
 		progress.add()
 		if result.Err == nil {
 			served++
+			records += result.Value.Billing.RecordsCharged // a single lookup costs a credit a record
 			fmt.Fprintf(&found, "%q has id %q and name %q\n", result.Input, result.Value.Data.ID, result.Value.Data.Name)
 			continue
 		}
@@ -101,6 +112,9 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 	if unsent := len(names) - served - lost; unsent > 0 {
 		fmt.Fprintf(out, "stopped with %d unsent\n", unsent)
 	}
+	quota := max(transport.Snapshot().Limit, 1)
+	fmt.Fprintf(out, "with batching: %d calls, %.10g credits, %d rounds of the quota\n", calls.Load(), meter.Spent(), (int(calls.Load())+quota-1)/quota)
+	fmt.Fprintf(out, "one by one:    %d calls, %d credits, %d rounds\n", served+lost, records, (served+lost+quota-1)/quota)
 	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), lost)
 	if refused.Load() > 0 {
 		err = errors.Join(err, errors.New("calls were refused"))

@@ -19,8 +19,8 @@ func TestLookUp(t *testing.T) {
 		spent   bool
 		want    string
 	}{
-		{"clean", nil, false, "served 100, refused 0, lost 0\n"},
-		{"refused", nil, true, "served 100, refused 1, lost 0\n"},
+		{"clean", nil, false, "100 calls, 10000 credits, 2 rounds of the quota\none by one:    10000 calls, 10000 credits, 200 rounds\nserved 10000, refused 0, lost 0\n"},
+		{"refused", nil, true, "served 10000, refused 1, lost 0\n"},
 		{"lost", http.NotFoundHandler(), false, "served 0, refused 0, lost 100\n"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -31,7 +31,7 @@ func TestLookUp(t *testing.T) {
 				}
 			}
 			var out strings.Builder
-			err := lookUp(t.Context(), &out, io.Discard, madeUpNames(100), unifapitest.Key, inMemory(server)...)
+			err := lookUp(t.Context(), &out, io.Discard, madeUpNames(10_000), unifapitest.Key, inMemory(server)...)
 			if !strings.HasSuffix(out.String(), c.want) || (err == nil) != (c.name == "clean") {
 				t.Errorf("%s: got %v and\n%s", c.name, err, &out)
 			}
@@ -57,7 +57,7 @@ func checkTimeToFinish(t *testing.T, latency time.Duration) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: latency})
 		var out strings.Builder
 		start := time.Now()
-		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(1000), unifapitest.Key, inMemory(server)...); err != nil {
+		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(30_000), unifapitest.Key, inMemory(server)...); err != nil {
 			t.Fatal(err)
 		}
 		// There is a line a second, and each is rounded to a second.
@@ -81,7 +81,7 @@ func TestNoKeyStopsTheRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{})
 		var out strings.Builder
-		err := lookUp(t.Context(), &out, io.Discard, madeUpNames(1000), "", inMemory(server)...)
+		err := lookUp(t.Context(), &out, io.Discard, madeUpNames(30_000), "", inMemory(server)...)
 		if err == nil || !strings.Contains(err.Error(), "no API key") || !strings.Contains(out.String(), "stopped with") {
 			t.Errorf("got %v and\n%s", err, &out)
 		}

@@ -60,12 +60,13 @@ func (p *progress) stop() {
 	p.drawing.Wait()
 }
 
-// status describes the quota, and how long the calls that are left will take.
-func status(s unifapi.Snapshot, left int) string {
+// status describes the quota, and how long the lookups that are left will take.
+func status(s unifapi.Snapshot, lookups int) string {
+	left := (lookups + batchSize - 1) / batchSize
 	switch {
 	case left == 0:
 		return "done"
-	case s.Limit == 0:
+	case !s.Known:
 		return "learning the quota"
 	case left <= s.InFlight:
 		return "waiting for the last answers"

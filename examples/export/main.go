@@ -2,11 +2,12 @@
 //
 //	export [-live] [-out FILE] [FILE with one username a line, or - for standard input]
 //
-// After Ctrl-C or a 402, run it again: it skips the users already written, and
-// resumes the others at the page where they stopped.
+// It has no logic for resuming. Every answer is cached in a file beside the output, so
+// after Ctrl-C, a kill or a 402, a second run gets for free what the first one paid for.
+// The output is written once it is complete, and never over another file.
 //
-// By default it exports made-up users from a stand-in on loopback. With -live
-// it calls the real API, with the key in UNIFAPI_API_KEY. That costs money.
+// By default it exports made-up users from a stand-in. With -live it calls the real API,
+// with the key in UNIFAPI_API_KEY. That costs money.
 package main
 
 import (
@@ -27,12 +28,16 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/pool"
+	"github.com/unifapi/unifapi/sqlitestore"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
+// maxAge is how long a stopped export can be taken up again for free.
+const maxAge = 30 * 24 * time.Hour
+
 func main() {
 	live := flag.Bool("live", false, "call the real API, which costs money")
-	out := flag.String("out", "", "the `file` to append to (default export-demo.jsonl, or export.jsonl with -live)")
+	out := flag.String("out", "", "the `file` to create (default export-demo.jsonl, or export.jsonl with -live)")
 	credits := flag.Int("credits", 0, "the stand-in's balance, to try a 402")
 	flag.Parse()
 	if err := run(*live, *out, *credits, flag.Args()); err != nil {
@@ -60,89 +65,93 @@ func run(live bool, out string, credits int, args []string) (err error) {
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for sent calls
 	defer stop()
 	if live {
-		return export(ctx, os.Stdout, unifapi.NewClient(os.Getenv("UNIFAPI_API_KEY")), names, cmp.Or(out, "export.jsonl"))
+		return export(ctx, os.Stdout, names, cmp.Or(out, "export.jsonl"), os.Getenv("UNIFAPI_API_KEY"))
 	}
-	server := unifapitest.NewServer(unifapitest.Config{Window: time.Second, Latency: 50 * time.Millisecond, Credits: credits})
-	defer server.Close()
-	return export(ctx, os.Stdout, server.Client(), names, cmp.Or(out, "export-demo.jsonl"))
+	server := unifapitest.NewMemoryServer(unifapitest.Config{Window: time.Second, Latency: 50 * time.Millisecond, Credits: credits})
+	return export(ctx, os.Stdout, names, cmp.Or(out, "export-demo.jsonl"), unifapitest.Key,
+		unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()))
 }
 
-// export appends to the file at path what it does not yet hold about names.
-func export(ctx context.Context, log io.Writer, client *http.Client, names []string, path string) error {
-	file, written, err := openOutput(path)
+// export creates the file at path, with a line for each of names.
+func export(ctx context.Context, log io.Writer, names []string, path, key string, opts ...unifapi.Option) error {
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s exists already; choose another with -out", path)
+	}
+	store, err := sqlitestore.Open(path + ".cache")
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	todo := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return written[name].Done })
+	defer store.Close()
+	meter := new(unifapi.Meter)
+	client := unifapi.NewClient(key, append(opts,
+		unifapi.WithBatching(), unifapi.WithCache(store, maxAge), unifapi.WithStore(store), unifapi.WithMeter(meter))...)
 
-	var credits float64
-	left := len(todo)
-	for result := range pool.Map(ctx, slices.Values(todo), func(ctx context.Context, name string) (line, error) {
-		return fetch(ctx, client, name, written[name])
+	lines, done := make([]line, len(names)), 0
+	for result := range pool.Map(ctx, slices.Values(names), func(ctx context.Context, name string) (line, error) {
+		return fetch(ctx, client, name)
 	}) {
-		l := result.Value // beside an error, this is the part that was paid for
-		if e, ok := errors.AsType[*unifapi.Error](result.Err); ok && slices.Contains(hopeless, e.Type) {
-			l.Done, l.Error = true, e.Type
-		}
-		if l.Done || l.Credits > 0 || l.Profile != nil || len(l.Posts) > 0 {
-			if err := json.NewEncoder(file).Encode(l); err != nil {
-				return err
-			}
-		}
-		if credits += l.Credits; l.Done {
-			left--
-		}
-		if result.Err != nil && !errors.Is(result.Err, pool.ErrStopped) {
+		if result.Err == nil {
+			lines[result.Index] = result.Value
+			done++
+		} else if !errors.Is(result.Err, pool.ErrStopped) {
 			fmt.Fprintf(log, "%q: %v\n", result.Input, result.Err)
 		}
 	}
-	fmt.Fprintf(log, "%s: %d users done, %d skipped, %.10g credits spent\n", path, len(todo)-left, len(names)-len(todo), credits)
-	if left > 0 {
-		return fmt.Errorf("%d users are unfinished; what was paid for is saved, so run it again to resume", left)
+	fmt.Fprintf(log, "%d of %d users done, %.10g credits spent\n", done, len(names), meter.Spent())
+	if done < len(names) {
+		return fmt.Errorf("the export is unfinished; what was paid for is in %s.cache, so run it again", path)
 	}
-	return file.Close()
+	return create(path, lines)
 }
 
-// hopeless are the API's errors that a rerun would only buy again.
-var hopeless = []string{"not_found", "invalid_id"}
+// line is one user. It has an Error if the API says that there is nothing, or no more, to get.
+type line struct {
+	Username string            `json:"username"`
+	Profile  json.RawMessage   `json:"profile,omitempty"`
+	Posts    []json.RawMessage `json:"posts,omitempty"`
+	Error    string            `json:"error,omitempty"`
+}
 
-// fetch gets what is missing of one user.
-func fetch(ctx context.Context, client *http.Client, name string, before progress) (line, error) {
-	l := line{Username: name, ID: before.ID, Next: before.Next}
-	if l.ID == "" {
-		resp, err := unifapi.Get[json.RawMessage](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
-		if e, ok := errors.AsType[*unifapi.Error](err); ok {
-			l.Credits = e.Billing.CreditsCharged
-		} else if e, ok := errors.AsType[*unifapi.DecodeError](err); ok {
-			l.Credits = e.Billing.CreditsCharged
-		}
-		if resp == nil {
-			return l, err
-		}
-		if l.Profile, l.ID, l.Credits = resp.Data, idOf(resp.Data), resp.Billing.CreditsCharged; l.ID == "" {
-			l.Done, l.Error = true, "the profile has no id"
-			return l, errors.New(l.Error)
-		}
+func fetch(ctx context.Context, client *http.Client, name string) (line, error) {
+	l := line{Username: name}
+	err := l.fill(ctx, client)
+	if e, ok := errors.AsType[*unifapi.Error](err); ok && (e.Type == "not_found" || e.Type == "invalid_id") {
+		l.Error, err = e.Type, nil
 	}
-	for page, err := range unifapi.Pages[json.RawMessage](ctx, client, "/x/users/"+url.PathEscape(l.ID)+"/tweets", nil, l.Next) {
-		// A page that was cut short comes again in full.
-		l.Posts = append(l.Posts, slices.DeleteFunc(page.Items, func(post json.RawMessage) bool { return before.posts[idOf(post)] })...)
-		l.Next, l.Done = page.Next, page.Last
-		l.Credits += page.Billing.CreditsCharged
+	return l, err
+}
+
+func (l *line) fill(ctx context.Context, client *http.Client) error {
+	profile, err := unifapi.Get[json.RawMessage](ctx, client, "/x/users/by/username/"+url.PathEscape(l.Username), nil)
+	if err != nil {
+		return err
+	}
+	var user struct{ ID json.Number } // which takes a string of digits too
+	if l.Profile = profile.Data; json.Unmarshal(l.Profile, &user) != nil || user.ID == "" {
+		l.Error = "the profile has no id"
+		return nil
+	}
+	// The largest page takes the fewest calls.
+	for post, err := range unifapi.List[json.RawMessage](ctx, client, "/x/users/"+user.ID.String()+"/tweets", url.Values{"max_results": {"100"}}) {
 		if err != nil {
-			return l, err
+			return err
 		}
+		l.Posts = append(l.Posts, post)
 	}
-	return l, nil
+	return nil
 }
 
-// idOf returns a record's id, which may be a string or a number, or else "".
-func idOf(record json.RawMessage) string {
-	var r struct{ ID json.RawMessage }
-	var id string
-	if json.Unmarshal(record, &r) == nil && json.Unmarshal(r.ID, &id) != nil {
-		return string(r.ID)
+// create writes lines to a new file, or else leaves none.
+func create(path string, lines []line) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
 	}
-	return id
+	for i := 0; i < len(lines) && err == nil; i++ {
+		err = json.NewEncoder(file).Encode(lines[i])
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }

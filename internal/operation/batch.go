@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // BatchForm is a lookup of one record that the API also offers for many at once.
@@ -83,11 +85,9 @@ func (f *BatchForm) Records(data json.RawMessage) (records []json.RawMessage, ok
 
 // ValueOf returns the value that a record is looked up by, or "".
 func (f *BatchForm) ValueOf(record json.RawMessage) string {
-	var members map[string]json.RawMessage
-	_ = json.Unmarshal(record, &members) // anything else has no value
-	var text string
-	if json.Unmarshal(members[f.Field], &text) != nil {
-		return string(members[f.Field]) // a few ids are numbers
+	value := gjson.GetBytes(record, f.Field)
+	if value.Type == gjson.Number { // as a few ids are
+		return value.Raw
 	}
-	return text
+	return value.Str
 }

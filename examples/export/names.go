@@ -1,0 +1,39 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// readNames reads usernames, with or without @, and drops repeats: X ignores case.
+func readNames(path string) ([]string, error) {
+	in := os.Stdin
+	if path != "-" {
+		var err error
+		if in, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer in.Close()
+	}
+	text, err := io.ReadAll(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+	var names []string
+	seen := map[string]bool{"": true}
+	for i, row := range strings.Split(strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), "\n") {
+		name := strings.TrimPrefix(strings.ToLower(strings.Trim(strings.TrimSpace(row), `",;`)), "@")
+		if !username.MatchString(name) {
+			return nil, fmt.Errorf("%s:%d: %q is not a username; write one a line", path, i+1, row)
+		}
+		if !seen[name] {
+			names, seen[name] = append(names, name), true
+		}
+	}
+	return names, err
+}
+
+var username = regexp.MustCompile(`^\w*$`)
