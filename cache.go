@@ -139,7 +139,7 @@ func (s *cacheStage) keep(ctx context.Context, c *call, name string, last cache.
 func cacheable(a share.Answer) bool {
 	e, err := envelope.Decode[json.RawMessage](a.Body)
 	switch {
-	case a.BodyErr != nil || a.Inferred:
+	case a.BodyErr != nil || a.Inferred || a.Capped && envelope.HoldsRows(a.Body):
 		return false
 	case a.Status == http.StatusNotFound:
 		return e.Failure != nil && e.Failure.Type == "not_found"

@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -43,12 +44,12 @@ type tally struct {
 
 // lastSend is what the stages tell each other about a call's latest send.
 type lastSend struct {
-	// cap is the most that the meter lets it cost, or 0. capped is true if it cost that.
-	cap    float64
-	capped bool
+	// reserve is set under a spend limit. capped is true if the send cost all of it.
+	reserve *reserve
+	capped  bool
 	// traced is true if net/http reported on it, as it does not for a mock.
 	traced bool
-	// backedOff is when a wait before it began, for a retry or for the meter, or zero.
+	// backedOff is when the call began its own wait for this retry, or zero.
 	backedOff time.Time
 	// repeating is the error of the dropped request that it repeats, if any.
 	repeating *sendError
@@ -65,8 +66,11 @@ type sharing struct {
 	flight *flight
 }
 
-// caller describes to a queue a call that waits from since.
-func (c *call) caller(since time.Time) gate.Caller {
+// caller describes to a queue a call that joins it now.
+func (c *call) caller() gate.Caller {
 	deadline, _ := c.req.Context().Deadline()
-	return gate.Caller{Since: since, Deadline: deadline, MaxWait: c.maxWait, HasFallback: c.hasSpare}
+	return gate.Caller{
+		Since: cmp.Or(c.backedOff, time.Now()), BackedOff: !c.backedOff.IsZero(),
+		Deadline: deadline, MaxWait: c.maxWait, HasFallback: c.hasSpare,
+	}
 }

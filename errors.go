@@ -22,13 +22,14 @@ type DeadlineError struct {
 	RetryAt time.Time
 
 	wait        time.Duration // from the failure to RetryAt
+	byMeter     bool          // it waited for room under a spend limit, and not for the quota
 	lastFailure string        // of the key's last call, if it failed
 }
 
 // deadlineError turns the gate's account of a deadline into ours, and passes on any other.
 func deadlineError(err error) error {
 	if late, ok := err.(*gate.LateError); ok { //nolint:errorlint // a wrapped one is another call's
-		return &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure}
+		return &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure, byMeter: late.NoPermit}
 	}
 	return err
 }
@@ -40,6 +41,9 @@ func (e *DeadlineError) Error() string {
 	if e.wait > 0 {
 		text = fmt.Sprintf("the deadline is too near: the call's turn would come in %v, at %s",
 			e.wait.Round(time.Millisecond), e.RetryAt.Format(time.RFC3339))
+	}
+	if e.byMeter {
+		text += "; it waited for other calls' reserves under the spend limit"
 	}
 	if e.lastFailure != "" {
 		text += "; the last call on this key failed: " + e.lastFailure

@@ -176,9 +176,9 @@ type awaitStage struct{ metered bool }
 
 func (s awaitStage) do(c *call, req *http.Request) (*http.Response, error) {
 	since := time.Now()
-	r := c.item.Await(req.Context(), c.stop, c.caller(since))
+	r := c.item.Await(req.Context(), c.stop, c.caller())
 	c.shared, c.billable, c.sends = r, c.billable || r.Billable, c.sends+r.Sends
-	c.waited += max(cmp.Or(r.SentAt, time.Now()).Sub(since), 0)
+	c.waited += max(cmp.Or(r.SentAt, time.Now()).Sub(since)-r.Flown, 0)
 	if s.metered {
 		c.credits += r.Credits
 	}
@@ -213,9 +213,9 @@ type flight struct {
 }
 
 // board returns the request for the members that are still there, now that it has its
-// slot. It asks for no more records than credits pay for, unless that is 0.
+// slot. It asks for no more records than credits pay for.
 func (f *flight) board(req *http.Request, credits float64) (*http.Request, error) {
-	values := f.Board(int(min(cmp.Or(credits, math.MaxInt32), math.MaxInt32)))
+	values := f.Board(int(min(credits, math.MaxInt32)))
 	if len(values) == 0 {
 		closeBody(req.Body)
 		return nil, context.Canceled

@@ -1,8 +1,6 @@
 package unifapi
 
 import (
-	"cmp"
-	"container/list"
 	"errors"
 	"fmt"
 	"math"
@@ -40,7 +38,8 @@ type Meter struct {
 	closed     bool
 	balance    float64
 	sawBalance bool
-	waiting    list.List // of *reserve, first in, first out
+	// changed is closed, and forgotten, when a reserve ends.
+	changed chan struct{}
 }
 
 // WithMeter counts the client's spending on m, and holds it to m's limit. To find each
@@ -71,60 +70,63 @@ func (m *Meter) Balance() (credits float64, ok bool) {
 	return m.balance, m.sawBalance
 }
 
-// reserve is one attempt's claim on a meter's limit.
+// reserve is one send's claim on a meter's limit, and the gate.Permit that it needs. It is
+// taken only together with a slot, so a call that waits for the quota holds nothing.
 type reserve struct {
+	meter  *Meter
 	wanted float64
 	// divisible is true for a batch, which can shrink to fit any cap.
 	divisible bool
-
-	element *list.Element // while it waits
-	decided chan struct{}
-	// Once it is decided, it has a cap or an error. A cap below wanted is a lowered one.
+	// cap is 0 until the reserve is taken. A cap below wanted is a lowered one.
 	cap float64
-	err error
 }
 
-func (r *reserve) lowered() bool { return r.cap < r.wanted }
+func (r *reserve) lowered() bool { return r.cap > 0 && r.cap < r.wanted }
 
-// request joins the queue for a reserve. With wanted at 0, it asks for PerCall.
-func (m *Meter) request(wanted float64, divisible bool) *reserve {
-	r := &reserve{wanted: cmp.Or(wanted, m.PerCall, defaultPerCall), divisible: divisible, decided: make(chan struct{})}
+// offer returns the cap that r can have now, or 0 if it has to wait.
+func (r *reserve) offer() (float64, error) {
+	m := r.meter
+	left, least := m.Limit-m.spent-m.unconfirmed-m.reserved, max(m.dearest, 1)
+	if r.divisible {
+		least = 1
+	}
+	switch {
+	case m.closed:
+	case left >= r.wanted:
+		return r.wanted, nil
+	case m.reserves > 0:
+		return 0, nil // they may cost less than they have reserved
+	case math.Floor(left) >= least:
+		return math.Floor(left), nil
+	}
+	return 0, m.limitError()
+}
+
+func (r *reserve) Ask() (ok bool, changed <-chan struct{}, err error) {
+	m := r.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r.element = m.waiting.PushBack(r)
-	m.decide()
-	return r
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	offered, err := r.offer()
+	return offered > 0, m.changed, err
 }
 
-// decide grants or refuses the waiting reserves in order, until one has to wait.
-func (m *Meter) decide() {
-	for m.waiting.Len() > 0 {
-		r := m.waiting.Front().Value.(*reserve)
-		left := m.Limit - m.spent - m.unconfirmed - m.reserved
-		least := max(m.dearest, 1)
-		if r.divisible {
-			least = 1
-		}
-		switch {
-		case m.closed:
-			r.err = m.limitError()
-		case left >= r.wanted:
-			r.cap = r.wanted
-		case m.reserves > 0:
-			return // they may cost less than they have reserved
-		case math.Floor(left) >= least:
-			r.cap = math.Floor(left)
-		default:
-			r.err = m.limitError()
-		}
-		if r.err == nil {
-			m.reserved += r.cap
-			m.reserves++
-		}
-		m.waiting.Remove(r.element)
-		r.element = nil
-		close(r.decided)
+func (r *reserve) Take() bool {
+	m := r.meter
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r.cap, _ = r.offer(); r.cap > 0 { // Ask reports the error
+		m.reserved += r.cap
+		m.reserves++
 	}
+	return r.cap > 0
+}
+
+func (r *reserve) Return() {
+	_ = r.meter.settle(r, bill{}) // nothing was sent, so nothing can close the meter
+	r.cap = 0
 }
 
 func (m *Meter) limitError() error {
@@ -145,22 +147,21 @@ type bill struct {
 	refused bool
 }
 
-// settle ends a reserve, whether or not it has been decided, and counts its bill. r is
-// nil if there is no limit. It returns an error if the bill has closed the meter.
-func (m *Meter) settle(r *reserve, b bill) (err error) {
+// settle counts a bill, and ends its reserve if that was taken. It returns an error if the
+// bill has closed the meter.
+func (m *Meter) settle(r *reserve, b bill) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	defer m.decide()
 	m.spent, m.dearest = m.spent+b.credits, max(m.dearest, b.credits)
 	if b.balance != nil {
 		m.balance, m.sawBalance = *b.balance, true
 	}
-	switch {
-	case r == nil || r.err != nil:
+	if r.cap == 0 {
 		return nil
-	case r.element != nil:
-		m.waiting.Remove(r.element)
-		return nil
+	}
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
 	}
 	if m.reserved, m.reserves = m.reserved-r.cap, m.reserves-1; m.reserves == 0 {
 		m.reserved = 0 // so that rounding errors do not add up

@@ -195,3 +195,74 @@ func TestBadMeters(t *testing.T) {
 		}
 	}
 }
+
+func TestACallThatWaitsForTheQuotaReservesNothing(t *testing.T) {
+	bubble(t, "so the queue is seen whole, and other keys go on", func(t *testing.T) {
+		server, meter := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms}), unifapi.WithMeter(&unifapi.Meter{Limit: 20_000})
+		client := server.Client(meter)
+		var job sync.WaitGroup
+		for range 1000 {
+			job.Go(func() { get(t.Context(), client, "/x/users/1").want(t, 200) })
+		}
+		time.Sleep(10 * sec)
+		began := time.Now()
+		after, _ := unifapi.RetryAfter(getWithin(5*time.Minute, client).err)
+		getAs(t.Context(), client, "another-key", "/x/users/1").want(t, 200)
+		if time.Since(began) != 200*ms || after.Round(time.Minute) != 16*time.Minute || snapshot(client).Queued != 940 {
+			t.Errorf("took %v, with a wait of %v and %+v", time.Since(began), after, snapshot(client))
+		}
+		job.Wait()
+	})
+	bubble(t, "and one that waits for the meter holds no other client up, and does not use the spare", func(t *testing.T) {
+		s := newScript(billed(1), billed(1).late(time.Minute), billed(1))
+		clients := onOneKey(s, unifapi.WithMeter(&unifapi.Meter{Limit: 1001}), unifapi.WithMaxRetries(5))
+		inTurn(t, clients[1], 1)
+		slow, waiting := begin(t.Context(), clients[0], "/a"), begin(t.Context(), clients[0], "/b")
+		inTurn(t, clients[1], 1)
+		slow()
+		waiting().want(t, 200)
+		s.wantSends(t, 0, 0, 0, 60*sec)
+
+		s = newScript(billed(1).late(time.Minute))
+		client := s.client(spare, unifapi.WithMeter(&unifapi.Meter{Limit: 1001}))
+		slow = begin(t.Context(), client, "/a")
+		if err := getWithin(2*sec, client).err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "spend limit") || time.Since(s.start) != sec {
+			t.Errorf("got %v after %v", err, time.Since(s.start))
+		}
+		slow()
+	})
+}
+
+func TestTheMeterAndSharedCalls(t *testing.T) {
+	bubble(t, "a batch that costs its cap does not buy its missing records for ever", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Batches: unifapitest.Batches{BillMissing: true}})
+		client := server.Client(unifapi.WithBatching(), unifapi.WithMeter(&unifapi.Meter{Limit: 1e6, PerCall: 100}))
+		if together(t, client, append(numbered("/x/users/404404%d", 1, 4), numbered("/x/users/%d", 1, 2000)...)...); server.Counts().Charged != 2008 {
+			t.Errorf("the server saw %+v", server.Counts())
+		}
+	})
+	bubble(t, "a missing record with a near deadline is not cut off", func(t *testing.T) {
+		client := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 700 * ms}).Client(unifapi.WithBatching())
+		ctx, cancel := context.WithTimeout(t.Context(), 2*sec)
+		defer cancel()
+		a, b, c := begin(ctx, client, "/x/users/4044041"), begin(ctx, client, "/x/users/4044042"), begin(ctx, client, "/x/users/1")
+		a().want(t, 404)
+		b().want(t, 404)
+		c().want(t, 200)
+	})
+	bubble(t, "a page that cost all of PerCall is not cached", func(t *testing.T) {
+		server, cache := unifapitest.NewMemoryServer(unifapitest.Config{}), unifapi.WithCache(new(sim.Store), time.Hour)
+		err := errors.Join(videos(t.Context(), server.Client(cache, unifapi.WithMeter(&unifapi.Meter{Limit: 999, PerCall: 30})), 50), videos(t.Context(), server.Client(cache), 50))
+		if err != nil || server.Counts().Charged != 80 {
+			t.Errorf("got %v, and the server saw %+v", err, server.Counts())
+		}
+	})
+	for _, opt := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithBatching()} {
+		bubble(t, "a retry does not hide the limit", func(t *testing.T) {
+			s := newScript(refusal("1"), reply{status: 402, body: `{"error":{"type":"insufficient_credits"}}`})
+			if err := get(t.Context(), s.client(opt, unifapi.WithMeter(&unifapi.Meter{Limit: 50})), "/x").err; !errors.Is(err, unifapi.ErrSpendLimit) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

@@ -3,6 +3,7 @@ package unifapi
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,6 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/internal/envelope"
-	"github.com/unifapi/unifapi/internal/gate"
 )
 
 const (
@@ -30,21 +30,18 @@ type meterStage struct {
 }
 
 func (s meterStage) do(c *call, req *http.Request) (resp *http.Response, err error) {
-	var r *reserve
+	r := &reserve{meter: s.meter, divisible: c.flight != nil && c.flight.form != nil}
 	if s.meter.Limit > 0 {
-		if r, err = s.reserve(c, req); err != nil {
+		if r.wanted, err = s.reserveFor(req); err != nil {
 			closeBody(req.Body)
 			return nil, err
 		}
-		capped := *req
-		capped.Header = cloneHeader(req.Header)
-		capped.Header.Set(maxCreditsHeader, strconv.FormatFloat(r.cap, 'f', -1, 64))
-		req, c.cap = &capped, r.cap
+		c.reserve = r // the pace stage takes it with the slot
 	}
 
 	b := bill{missing: true} // this stands if the base panics
 	defer func() {
-		c.credits, c.capped = c.credits+b.credits, r != nil && b.credits >= r.cap
+		c.credits, c.capped = c.credits+b.credits, r.cap > 0 && b.credits >= r.cap
 		if closed := s.meter.settle(r, b); closed != nil {
 			refusal := responseError(resp)
 			resp, err = nil, fmt.Errorf("%w; with what is left as its cap, the call got: %w", closed, refusal)
@@ -55,63 +52,48 @@ func (s meterStage) do(c *call, req *http.Request) (resp *http.Response, err err
 		b.missing = sent && failure.arrived
 		return nil, err
 	}
-	body, whole := readAhead(resp)
+	body, whole := readAhead(req.Context(), resp)
 	b = findBill(resp.StatusCode, body, whole)
-	if r != nil && r.lowered() && b.credits >= r.cap && whole && envelope.HoldsRows(body) {
+	if r.lowered() && b.credits >= r.cap && whole && envelope.HoldsRows(body) {
 		markCut(resp, body)
 	}
 	return resp, nil
 }
 
-// reserve waits until the meter has room for a send.
-func (s meterStage) reserve(c *call, req *http.Request) (*reserve, error) {
-	var own float64
-	if text := req.Header.Get(maxCreditsHeader); text != "" {
-		var err error
-		if own, err = strconv.ParseFloat(strings.TrimSpace(text), 64); err != nil || !(own > 0) || math.IsInf(own, 0) {
-			return nil, fmt.Errorf("the request's %s, %.20q, is not a positive number", maxCreditsHeader, text)
-		}
+// reserveFor is the most that a request may cost.
+func (s meterStage) reserveFor(req *http.Request) (float64, error) {
+	text := req.Header.Get(maxCreditsHeader)
+	if text == "" {
+		return cmp.Or(s.meter.PerCall, defaultPerCall), nil
 	}
-	r := s.meter.request(own, c.flight != nil && c.flight.form != nil)
-	select {
-	case <-r.decided:
-		return r, r.err
-	default:
+	own, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(own > 0) || math.IsInf(own, 0) {
+		return 0, fmt.Errorf("the request's %s, %.20q, is not a positive number", maxCreditsHeader, text)
 	}
+	return own, nil
+}
 
-	ctx, since := req.Context(), time.Now()
-	defer func() { c.waited += time.Since(since) }()
-	c.backedOff = cmp.Or(c.backedOff, since)
-	c.emit(Event{Kind: EventWait})
-	// A call leaves while an answer could still have come in time. The members of a shared
-	// call each leave by themselves.
-	var late <-chan time.Time
-	if deadline, ok := ctx.Deadline(); ok && c.flight == nil {
-		left := time.Until(deadline)
-		late = time.After(left - min(left/2, gate.MinTimeLeft))
-	}
-	var err error
-	select {
-	case <-r.decided:
-		return r, r.err
-	case <-late:
-		err = &DeadlineError{RetryAt: time.Now()}
-	case <-ctx.Done():
-	case <-c.stop.Done():
-	}
-	_ = s.meter.settle(r, bill{}) // nothing was sent, so nothing can close it
-	return nil, cmp.Or(err, c.stop.Interrupted(ctx))
+// withCap returns req with the header that tells the vendor the most that it may cost.
+func withCap(req *http.Request, credits float64) *http.Request {
+	capped := *req
+	capped.Header = cloneHeader(req.Header)
+	capped.Header.Set(maxCreditsHeader, strconv.FormatFloat(credits, 'f', -1, 64))
+	return &capped
 }
 
 // readAhead moves resp's body into memory, and returns it without its Content-Encoding.
 // The caller of resp still reads the same bytes, and meets the same error, as it would have.
-func readAhead(resp *http.Response) (body []byte, whole bool) {
+func readAhead(ctx context.Context, resp *http.Response) (body []byte, whole bool) {
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		return nil, false
 	}
 	source := resp.Body
 	if !isSuccess(resp.StatusCode) { // a 429 whose body stalls must not hold its retry up
-		defer time.AfterFunc(errorBodyWait, func() { closeBody(source) }).Stop()
+		patience := errorBodyWait
+		if deadline, ok := ctx.Deadline(); ok {
+			patience = min(patience, time.Until(deadline)/2)
+		}
+		defer time.AfterFunc(patience, func() { closeBody(source) }).Stop()
 	}
 	raw, err := envelope.ReadRaw(source, resp.ContentLength)
 	if errors.Is(err, envelope.ErrTooLarge) {

@@ -1,10 +1,10 @@
 package unifapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -40,12 +40,15 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	queued := time.Now()
 	request := gate.Request{
 		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
-		Caller: c.caller(cmp.Or(c.backedOff, queued)), BackedOff: !c.backedOff.IsZero(),
+		Caller:    c.caller(),
 		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
 		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
 	}
 	if c.flight != nil {
 		request.Party = c.flight
+	}
+	if c.reserve != nil {
+		request.Permit = c.reserve
 	}
 	slot, err := p.gate.Acquire(req.Context(), request)
 	c.waited += time.Since(queued)
@@ -53,8 +56,13 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 		closeBody(req.Body)
 		return nil, deadlineError(err)
 	}
+	credits := math.Inf(1)
+	if c.reserve != nil {
+		credits = c.reserve.cap
+		req = withCap(req, credits)
+	}
 	if c.flight != nil {
-		if req, err = c.flight.board(req, c.cap); err != nil {
+		if req, err = c.flight.board(req, credits); err != nil {
 			p.gate.Release(slot, gate.Result{Answer: ledger.Answer{Outcome: ledger.Unsent}})
 			return nil, err
 		}
@@ -143,6 +151,8 @@ type laneSettings struct {
 	// base is the base transport, so that a broken one holds up only its own clients. If it
 	// cannot be compared with ==, the client's Transport stands in for it.
 	base http.RoundTripper
+	// meter can hold the lane too.
+	meter *Meter
 }
 
 // spacer is the gate.Spacer of a lane. Its limiter holds one token, which a call

@@ -194,13 +194,13 @@ func (a *attempts) canRetry(wait time.Duration) bool {
 }
 
 // giveUp ends a call whose next attempt could not be made, because of cause. It returns the
-// last response if there is one. But a call that was cancelled or stopped gets an error,
-// which tells both cause and the last failure.
+// last response if there is one. But a call that was cancelled or stopped, or met a spend
+// limit, gets an error, which tells both cause and the last failure.
 func (c *call) giveUp(ctx context.Context, cause error, lastResp *http.Response, lastErr error) (*http.Response, error) {
 	if lastResp == nil {
 		return nil, afterFailure(cause, lastErr)
 	}
-	if c.stop.Interrupted(ctx) == nil {
+	if c.stop.Interrupted(ctx) == nil && !errors.Is(cause, ErrSpendLimit) {
 		return lastResp, nil
 	}
 	var last error = responseError(lastResp)

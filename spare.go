@@ -56,7 +56,7 @@ func (s spareStage) do(c *call, req *http.Request) (*http.Response, error) {
 	c.hasSpare = canRewind(req)
 	resp, err := s.next(c, req)
 	late, tooLate := errors.AsType[*DeadlineError](err)
-	if !c.hasSpare || c.stop.Interrupted(req.Context()) != nil || !tooLate && !refusedPast(resp, deadline) {
+	if !c.hasSpare || tooLate && late.byMeter || c.stop.Interrupted(req.Context()) != nil || !tooLate && !refusedPast(resp, deadline) {
 		return resp, err
 	}
 	if resp != nil {

@@ -48,7 +48,7 @@ func NewTransport(apiKey string, opts ...Option) *Transport {
 //
 //	spare key → merge → cache → await ⇢ retry → repeat → meter → pace → send
 func (t *Transport) chain() stage {
-	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base}
+	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base, nil}
 	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
 		lane.base = t
 	}
@@ -59,6 +59,9 @@ func (t *Transport) chain() stage {
 	send := pace.do
 	if c.meter != nil {
 		send = meterStage{c.meter, pace.do}.do
+		if c.meter.Limit > 0 {
+			pace.lane.meter = c.meter
+		}
 	}
 	retry := &retrier{
 		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,

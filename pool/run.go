@@ -74,16 +74,16 @@ func (f fatal) Error() string { return string(f) }
 
 // Is lets the inputs that a spend limit stopped match it too.
 func (f fatal) Is(target error) bool {
-	return target == unifapi.ErrSpendLimit && strings.HasPrefix(string(f), target.Error())
+	return target == unifapi.ErrSpendLimit && strings.Contains(string(f), target.Error())
 }
 
 // findFatal searches err's whole tree, where errors.As would stop at a 404
 // that is joined before a 402. It returns "" if there is none.
 func findFatal(err error) fatal {
-	if err == unifapi.ErrSpendLimit { //nolint:errorlint // this is the unwrapping
+	if errors.Is(err, unifapi.ErrSpendLimit) {
 		return fatal(err.Error())
 	}
-	switch e := err.(type) { //nolint:errorlint // likewise
+	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
 	case fatal:
 		return e
 	case *halt.Fatal:

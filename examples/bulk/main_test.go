@@ -21,7 +21,7 @@ func TestLookUp(t *testing.T) {
 	}{
 		{"clean", nil, false, "100 calls, 10000 credits, 2 rounds of the quota\none by one:    10000 calls, 10000 credits, 200 rounds\nserved 10000, refused 0, lost 0\n"},
 		{"refused", nil, true, "served 10000, refused 1, lost 0\n"},
-		{"lost", http.NotFoundHandler(), false, "served 0, refused 0, lost 100\n"},
+		{"lost", http.NotFoundHandler(), false, "served 0, refused 0, lost 10000\n"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 50, Handler: c.handler})

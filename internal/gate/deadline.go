@@ -28,6 +28,8 @@ type LateError struct {
 	RetryAt time.Time
 	// LastFailure is what the lane's last call failed with, if it did.
 	LastFailure string
+	// NoPermit is true if it was waiting for its permit, and not for a slot.
+	NoPermit bool
 }
 
 func (e *LateError) Error() string { return "the deadline is too near" }
@@ -62,6 +64,9 @@ type Caller struct {
 	Deadline time.Time // zero for none
 	// MaxWait is the longest that the caller waits to be sent, or 0 for no limit.
 	MaxWait time.Duration
+	// BackedOff is true if the caller has spent the time from Since on something else, such
+	// as the wait for a retry. That has used up its time as a wait in the queue would.
+	BackedOff bool
 	// HasFallback is true if the caller has another way to go, for which it needs time.
 	HasFallback bool
 }
@@ -104,7 +109,7 @@ func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Tim
 		return c.Due()
 	}
 	var needs time.Duration
-	held := needsNewRound || !t.heldAt.Before(c.Since)
+	held := needsNewRound || c.BackedOff || !t.heldAt.Before(c.Since)
 	if held {
 		needs = t.latency[operation]
 	}
@@ -149,9 +154,9 @@ func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 			return nil
 		}
 		if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came
-			return &LateError{latest(at, now.Add(view.Recheck)), w.Lane.health.lastFailure}
+			return &LateError{latest(at, now.Add(view.Recheck)), w.Lane.health.lastFailure, false}
 		}
-		return &LateError{at, w.Lane.health.lastFailure}
+		return &LateError{at, w.Lane.health.lastFailure, w.Lane.noPermit && !at.After(now)}
 	}
 	err := late(w.Caller)
 	switch {

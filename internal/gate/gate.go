@@ -48,9 +48,8 @@ type Request struct {
 	// Caller says how long the call can wait. A zero Since means now, and the Deadline is
 	// taken from the context.
 	Caller
-	// BackedOff is true if the call has spent the time from Since on a wait of its own.
-	// That has used up its time as a wait in the queue would.
-	BackedOff bool
+	// Permit is set if the call needs one besides its slot.
+	Permit Permit
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
 	// Party is set if several callers share the call. Caller is then the one of them
@@ -58,6 +57,18 @@ type Request struct {
 	Party Party
 	// OnWait is called once if the call has to queue, with the least time that it will wait.
 	OnWait func(atLeast time.Duration)
+}
+
+// Permit is something that a call needs besides a slot, such as room under a spend limit. It
+// is taken together with the slot, and is then the caller's to give back. The gate never
+// calls it under its own lock.
+type Permit interface {
+	// Ask reports whether the permit can be had now, and returns a channel that is closed when
+	// that may have changed. An error means that it never can.
+	Ask() (ok bool, changed <-chan struct{}, err error)
+	Take() bool
+	// Return undoes a Take.
+	Return()
 }
 
 // Slot is the right to send one call, at once.
@@ -86,7 +97,7 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	}
 	// With nobody to wait for, concurrent calls need not wait for each other.
 	if claim, alone := g.arrive(w); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
-		if ticket, ok := g.budget.Take(claim); ok {
+		if ticket, ok := g.take(w, claim); ok {
 			return g.admit(w, ticket), nil
 		}
 	}
@@ -113,7 +124,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}
 		}
 		p := g.plan(w)
 		if p.mayTake {
-			if ticket, ok := g.budget.Take(p.claim); ok {
+			if ticket, ok := g.take(w, p.claim); ok {
 				return g.admit(w, ticket), nil
 			}
 			p = g.plan(w)
@@ -131,9 +142,25 @@ func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}
 		case <-w.Stop.Done():
 		case <-w.wake:
 		case <-partyChanged:
+		case <-p.permitChanged:
 		case <-timer.C:
 		}
 	}
+}
+
+// take claims a slot and the call's permit, or neither.
+func (g *Gate) take(w *waiter, claim ledger.Claim) (ledger.Ticket, bool) {
+	if w.Permit == nil {
+		return g.budget.Take(claim)
+	}
+	if g.budget.View(claim).Recheck > 0 || !w.Permit.Take() {
+		return ledger.Ticket{}, false
+	}
+	ticket, ok := g.budget.Take(claim)
+	if !ok {
+		w.Permit.Return()
+	}
+	return ticket, ok
 }
 
 // admit lets w go.

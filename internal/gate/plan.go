@@ -17,12 +17,19 @@ type plan struct {
 	atLeast time.Duration
 	// fetching is true if the wait is only for a store's answer.
 	fetching bool
+	// permitChanged is set if the waiter is next in line for its permit.
+	permitChanged <-chan struct{}
 }
 
 func (g *Gate) plan(w *waiter) plan {
 	var p plan
 	g.locked(func() { p.claim = g.claim(w, time.Now()) })
-	view := g.budget.View(p.claim)
+	view, permitted := g.budget.View(p.claim), true
+	if w.Permit != nil {
+		if permitted, p.permitChanged, p.err = w.Permit.Ask(); p.err != nil {
+			return p
+		}
+	}
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -34,9 +41,11 @@ func (g *Gate) plan(w *waiter) plan {
 		}
 	}
 	if w.err == nil && lane.front() == w {
-		g.holdLane(lane, now, lane.Spacer.Gap(view, p.claim.Urgent))
+		g.holdLane(lane, now, lane.Spacer.Gap(view, p.claim.Urgent), !permitted)
+	} else if !p.claim.Urgent {
+		p.permitChanged = nil
 	}
-	if view.Closed || view.Recheck > 0 && !view.Fetching || w.BackedOff || now.Before(lane.heldUntil) {
+	if view.Closed || view.Recheck > 0 && !view.Fetching || !permitted || now.Before(lane.heldUntil) {
 		g.timing.heldAt = now
 	}
 	g.dismissLate(now, view, w)
@@ -53,6 +62,7 @@ func (g *Gate) plan(w *waiter) plan {
 	// An urgent call may pass others, if there are slots enough for them too.
 	passes := p.claim.Urgent && lane.group() == nil && g.queue.ahead(w) < max(view.Left, view.Blind)
 	switch {
+	case !permitted:
 	case passes || g.queue.first(now) == w && !now.Before(lane.heldUntil):
 		p.mayTake, p.fetching = true, view.Fetching
 		remind(now.Add(view.Recheck))
@@ -65,10 +75,11 @@ func (g *Gate) plan(w *waiter) plan {
 }
 
 // holdLane works out until when a lane is held, and lets other lanes pass meanwhile.
-func (g *Gate) holdLane(lane *Lane, now time.Time, gap time.Duration) {
-	wasFree := !now.Before(lane.heldUntil)
+func (g *Gate) holdLane(lane *Lane, now time.Time, gap time.Duration, noPermit bool) {
+	wasPassable := lane.passable(now)
+	lane.noPermit = noPermit
 	lane.heldUntil = latest(now.Add(lane.Spacer.Delay(now, gap)), lane.health.nextProbe)
-	if wasFree && now.Before(lane.heldUntil) {
+	if !wasPassable && lane.passable(now) {
 		g.queue.wakeFronts()
 	}
 }

@@ -26,6 +26,7 @@ type Lane struct {
 
 	waiters   list.List // of *waiter, by place
 	health    health
+	noPermit  bool // its front waits for its permit
 	lastSent  time.Time
 	heldUntil time.Time // by Spacer or an outage
 }
@@ -76,6 +77,11 @@ func (l *Lane) group() *Lane {
 		return l
 	}
 	return nil
+}
+
+// passable reports whether other lanes may pass this one.
+func (l *Lane) passable(now time.Time) bool {
+	return l.noPermit || now.Before(l.heldUntil) && l.group() != nil
 }
 
 // ahead is the least number of calls that w waits for. It assumes that every waiter that
@@ -168,8 +174,7 @@ func (q *queue) wakeFronts() {
 // first is the waiter whose turn it is, or nil if every lane lets others pass.
 func (q *queue) first(now time.Time) (first *waiter) {
 	for _, lane := range q.lanes {
-		w, passed := lane.front(), now.Before(lane.heldUntil) && lane.group() != nil
-		if !passed && (first == nil || *w.Place < *first.Place) {
+		if w := lane.front(); !lane.passable(now) && (first == nil || *w.Place < *first.Place) {
 			first = w
 		}
 	}

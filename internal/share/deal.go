@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/operation"
@@ -127,7 +128,7 @@ func (k *kind) deal(f *Flight, items []*Item, a Answer, receipt envelope.Receipt
 		switch {
 		case bill.TruncatedDueToBalance && !a.Capped:
 			it.infer(http.StatusPaymentRequired, "insufficient_credits", "The balance ran out within the batch that asked for this record.")
-		case len(found) > 0 && (cutOff || a.Capped): // the batch did not get as far as this one
+		case len(found) > 0 && (cutOff || a.Capped && bill.RecordsCharged < f.sent): // the batch did not get as far as this one
 			k.retry(it)
 		default:
 			k.noteAbsent(it, !strays && (len(found) > 0 || expectedEmpty))
@@ -174,13 +175,19 @@ func (k *kind) noteAbsent(it *Item, telling bool) {
 	it.absent++
 	it.doubtful = it.doubtful || !telling
 	switch {
-	case it.absent == 1:
+	case it.absent == 1 && !it.pressed():
 		k.retry(it)
-	case it.doubtful || k.delivered < minDelivered:
+	case it.absent == 1 || it.doubtful || k.delivered < minDelivered:
 		k.relaunch(ordinary, []*Item{it})
 	default:
 		it.parked, k.parked = true, append(k.parked, it)
 	}
+}
+
+// pressed reports whether a member lacks the time for two more calls like the last.
+func (it *Item) pressed() bool {
+	needs := 3 * time.Since(it.result.SentAt)
+	return slices.ContainsFunc(it.members, func(m *member) bool { return !m.Deadline.IsZero() && time.Until(m.Deadline) < needs })
 }
 
 // resolveParked answers or asks for the parked items, as far as the checks allow.

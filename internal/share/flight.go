@@ -136,6 +136,9 @@ func (f *Flight) Board(limit int) (values []string) {
 	f.inAir, f.sent = true, len(f.items)
 	for _, it := range f.items {
 		values = append(values, it.Value)
+		if it.cameBack.After(it.result.SentAt) {
+			it.result.Flown += it.cameBack.Sub(it.result.SentAt)
+		}
 		it.result.Sends, it.result.SentAt = it.result.Sends+1, time.Now()
 		it.result.Batched = it.result.Batched || len(f.items) > 1
 	}
@@ -148,6 +151,10 @@ func (f *Flight) Land(failure Answer) {
 	defer f.table.mu.Unlock()
 	f.inAir = false
 	f.items = slices.DeleteFunc(f.items, func(it *Item) bool {
+		it.cameBack = time.Now()
+		for _, m := range it.members {
+			m.BackedOff = true
+		}
 		it.result.Last, it.result.Billable = &failure, it.result.Billable || failure.Billable
 		if len(it.members) == 0 {
 			it.flight = nil
@@ -255,8 +262,10 @@ func (f *Flight) finish(a Answer) {
 	items := f.release()
 	for _, it := range items {
 		it.result.Last, it.result.Billable = nil, it.result.Billable || a.Billable
+		it.cameBack = time.Now()
 		for _, m := range it.members {
-			m.MaxWait = 0 // it has been sent, and stays for any further call that it needs
+			// It has been sent, and stays for any further call that there is time for.
+			m.MaxWait, m.BackedOff = 0, true
 		}
 	}
 	if f.kind != nil {

@@ -59,6 +59,8 @@ type Result struct {
 	// Sends counts the calls that asked for the item, and SentAt is when the last one went.
 	Sends  int
 	SentAt time.Time
+	// Flown is how long those before the last were in flight.
+	Flown time.Duration
 	// Batched is true if one of those was a batch, and Merged if the item's bill went
 	// to another member.
 	Batched, Merged bool
@@ -82,8 +84,9 @@ type Item struct {
 	ctx     context.Context // of the first member, for its values
 
 	// While it has members and no answer, an item has a flight or is parked.
-	flight *Flight
-	parked bool
+	flight   *Flight
+	parked   bool
+	cameBack time.Time // when its last attempt ended
 	// absent counts the batches that left the record out. It is doubtful if one of them
 	// was odd in other ways.
 	absent    int
@@ -203,7 +206,7 @@ func (it *Item) resultFor(ctx context.Context, m *member) (r Result, over bool) 
 		it.table.mu.Unlock()
 		return r, false
 	default:
-		r = Result{Answer: Answer{Err: m.err, Billable: m.billable}, Last: r.Last, Sends: r.Sends, SentAt: r.SentAt, Batched: r.Batched}
+		r = Result{Answer: Answer{Err: m.err, Billable: m.billable}, Last: r.Last, Sends: r.Sends, SentAt: r.SentAt, Flown: r.Flown, Batched: r.Batched}
 		if m.err == nil {
 			r.Err, r.Billable = m.stop.Interrupted(ctx), it.result.Billable || inAir
 			it.remove(m)
