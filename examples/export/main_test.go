@@ -53,17 +53,6 @@ func TestNamesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 }
-func TestNamesAsPeopleSaveThem(t *testing.T) {
-	for _, text := range []string{"ada\nbo", "\uFEFF@Ada \r\n\r\n\"bo\",\r\nada\r\n", "\xff\xfea\x00d\x00a\x00\n\x00b\x00o\x00"} {
-		path := filepath.Join(t.TempDir(), "names.txt")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := readNames(path); err != nil || !slices.Equal(got, []string{"ada", "bo"}) {
-			t.Errorf("%q gave %q, %v", text, got, err)
-		}
-	}
-}
 
 func TestALineThatIsNoUsernameBuysNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "names.txt")

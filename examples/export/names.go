@@ -33,6 +33,9 @@ func readNames(path string) ([]string, error) {
 			names, seen[name] = append(names, name), true
 		}
 	}
+	if err == nil && len(names) == 0 {
+		err = fmt.Errorf("%s has no usernames", path)
+	}
 	return names, err
 }
 

@@ -39,8 +39,8 @@ type timing struct {
 	// latency is, by operation, the slowest recent answer. It fades with each faster one.
 	latency map[string]time.Duration
 	// heldAt is the last time that a call was held back, and closedAt the last time that one
-	// had to wait for a new round. Waiting for a store to hand out a free slot does not count
-	// as being held back.
+	// had to wait for a new round or a permit. Waiting for a store to hand out a free slot
+	// does not count as being held back.
 	heldAt, closedAt time.Time
 	// opens and limit are the forecast against which all waiters were last checked.
 	opens time.Time
@@ -133,9 +133,6 @@ func (g *Gate) earliest(now time.Time, view ledger.View, w *waiter) time.Time {
 // worse, it does the same for every waiter, so that each fails as soon as it can.
 func (g *Gate) dismissLate(now time.Time, view ledger.View, w *waiter) {
 	t := &g.timing
-	if view.Closed {
-		t.closedAt = now
-	}
 	opens := latest(now.Add(view.Earliest(0)), w.Lane.health.closedUntil())
 	if view.Limit != t.limit || opens.Sub(latest(t.opens, now)) >= minSlip {
 		t.opens, t.limit = opens, view.Limit

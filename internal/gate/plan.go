@@ -48,6 +48,9 @@ func (g *Gate) plan(w *waiter) plan {
 	if view.Closed || view.Recheck > 0 && !view.Fetching || !permitted || now.Before(lane.heldUntil) {
 		g.timing.heldAt = now
 	}
+	if view.Closed || !permitted {
+		g.timing.closedAt = now
+	}
 	g.dismissLate(now, view, w)
 	if w.err != nil {
 		return plan{err: w.err}
