@@ -24,18 +24,25 @@ import (
 )
 
 const (
-	// maxBody is the largest request body, and maxBodies the most that all take together.
-	maxBody, maxBodies = 1 << 20, 256 << 20
-	// maxHeader is the largest request line and headers.
-	maxHeader = 64 << 10
-	// readTimeout is how long a caller has to send its headers, and then its body.
-	readTimeout = 30 * time.Second
+	// maxHeader is the largest request line and headers, and maxBody the largest request body.
+	maxHeader, maxBody = 16 << 10, 1 << 20
+	// maxHeld is the most that all requests take together, by [sizeOfHead] and their bodies.
+	maxHeld = 64 << 20
+	// maxAnswer is the largest body of an answer.
+	maxAnswer = 64 << 20
+	// callerTimeout is how long a caller has to send its request, and how long it may pause
+	// while it reads the answer.
+	callerTimeout = 30 * time.Second
 	// drainTimeout is how long a stopped proxy goes on serving the calls that it has accepted.
 	drainTimeout = 5 * time.Minute
 )
 
 // keyHeaders can each hold a caller's key. The first that does counts.
 var keyHeaders = []string{"Authorization", "X-Api-Key", "X-Unifapi-Key"}
+
+// droppedHeaders are not forwarded. The client asks for an encoding in which it can read
+// the bill, and a cookie would keep a call out of batches and the cache.
+var droppedHeaders = slices.Concat(keyHeaders, []string{"Accept-Encoding", "Cookie", "Expect", "Upgrade", "Connection"})
 
 type proxyCommand struct {
 	Listen     string        `default:"127.0.0.1:8765" placeholder:"HOST:PORT" help:"Where to listen (default ${default})."`
@@ -65,7 +72,7 @@ func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
 	}
 	note("listening on http://%s, and forwarding to %s", listener.Addr(), s.baseURL())
 
-	server := &http.Server{Handler: newProxy(session.transport, c.MaxCallers), MaxHeaderBytes: maxHeader, ReadHeaderTimeout: readTimeout, IdleTimeout: 2 * time.Minute}
+	server := newProxyServer(session.transport, c.MaxCallers)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -85,22 +92,23 @@ func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
 // proxy forwards each request to the API, under the key that it brings.
 type proxy struct {
 	// via marks the requests that this process has forwarded.
-	via             string
-	maxCallers      int
-	callers, bodies *semaphore.Weighted
-	forward         *httputil.ReverseProxy
+	via           string
+	maxCallers    int
+	callers, held *semaphore.Weighted
+	forward       *httputil.ReverseProxy
 }
 
-func newProxy(transport http.RoundTripper, maxCallers int) *proxy {
+func newProxyServer(transport http.RoundTripper, maxCallers int) *http.Server {
 	p := &proxy{
 		via: "1.1 unifapi-" + strings.ToLower(rand.Text()[:10]), maxCallers: maxCallers,
-		callers: semaphore.NewWeighted(int64(maxCallers)), bodies: semaphore.NewWeighted(maxBodies),
+		callers: semaphore.NewWeighted(int64(maxCallers)), held: semaphore.NewWeighted(maxHeld),
 	}
-	p.forward = &httputil.ReverseProxy{Transport: transport, Rewrite: p.rewrite, ErrorHandler: replyFailure}
-	return p
+	p.forward = &httputil.ReverseProxy{Transport: transport, Rewrite: p.rewrite, ModifyResponse: readWholeAnswer, ErrorHandler: replyFailure}
+	return &http.Server{Handler: p, MaxHeaderBytes: maxHeader, ReadTimeout: callerTimeout, IdleTimeout: 2 * time.Minute}
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w = timedWriter{w}
 	switch {
 	case strings.Contains(strings.Join(r.Header["Via"], ","), p.via):
 		replyError(w, http.StatusLoopDetected, "proxy_loop", "The proxy was sent its own request: its UNIFAPI_BASE_URL points at the proxy itself.")
@@ -108,6 +116,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		replyError(w, http.StatusUnauthorized, "unauthorized", "The proxy holds no key. Send yours in Authorization, X-API-Key or X-UnifAPI-Key.")
 	case !strings.HasPrefix(r.URL.Path, "/") || slices.Contains(strings.Split(r.URL.Path, "/"), ".."):
 		replyError(w, http.StatusBadRequest, "validation_error", "The proxy forwards only paths under the API's base URL.")
+	case r.ContentLength > maxBody:
+		replyTooLarge(w)
 	case !p.callers.TryAcquire(1):
 		replyBusy(w, fmt.Sprintf("The proxy already has %d calls waiting or under way.", p.maxCallers))
 	default:
@@ -119,57 +129,80 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serve reads the body before the call queues. Only then does net/http notice a caller
 // that hangs up.
 func (p *proxy) serve(w http.ResponseWriter, r *http.Request) {
-	size := r.ContentLength
-	if size < 0 {
-		size = maxBody
+	reserved := r.ContentLength
+	if reserved < 0 {
+		reserved = maxBody
 	}
-	if size <= maxBody {
-		if !p.bodies.TryAcquire(size) {
-			replyBusy(w, "The proxy already holds 256 MiB of request bodies.")
-			return
-		}
-		defer func() { p.bodies.Release(size) }()
+	held := sizeOfHead(r) + reserved
+	if !p.held.TryAcquire(held) {
+		replyBusy(w, fmt.Sprintf("The proxy already holds %d MiB of requests.", maxHeld>>20))
+		return
 	}
-	body, err := readBody(w, r)
+	defer func() { p.held.Release(held) }()
+
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxBody))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		replyError(w, http.StatusRequestEntityTooLarge, "validation_error", "The proxy takes request bodies of up to 1 MiB.")
+		replyTooLarge(w)
 		return
 	} else if err != nil {
-		replyError(w, http.StatusBadRequest, "validation_error", "The request's body did not arrive whole within 30 s.")
+		replyError(w, http.StatusBadRequest, "validation_error", fmt.Sprintf("The request's body did not arrive whole within %v.", callerTimeout))
 		return
 	}
-	p.bodies.Release(size - int64(len(body)))
-	size = int64(len(body))
+	unused := reserved - int64(len(body))
+	p.held.Release(unused)
+	held -= unused
 
-	r = r.Clone(r.Context())
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), size, nil
-	p.forward.ServeHTTP(w, r)
+	read := *r
+	read.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	read.Body, _ = read.GetBody()
+	read.ContentLength, read.TransferEncoding = int64(len(body)), nil
+	p.forward.ServeHTTP(w, &read)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength > maxBody {
-		return nil, &http.MaxBytesError{Limit: maxBody}
+// sizeOfHead is about the memory that a request's line and headers take. Short headers
+// take far more than their text.
+func sizeOfHead(r *http.Request) int64 {
+	const perValue = 100
+	size := len(r.Method) + len(r.RequestURI) + len(r.Host)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + perValue
+		}
 	}
-	if r.ContentLength == 0 {
-		return nil, nil
-	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(readTimeout)) // it fails only on a closed connection
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-	if err == nil {
-		_ = control.SetReadDeadline(time.Time{})
-	}
-	return body, err
+	return int64(size)
 }
 
 // rewrite leaves the URL with no host, so that it can only go to the base URL.
 func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL, r.Out.Host = &url.URL{Path: r.In.URL.Path, RawPath: r.In.URL.RawPath, RawQuery: r.In.URL.RawQuery}, ""
-	for _, name := range append(keyHeaders, "Expect", "Upgrade", "Connection") {
+	for _, name := range droppedHeaders {
 		r.Out.Header.Del(name)
 	}
 	r.Out.Header.Set("Authorization", "Bearer "+callersKey(r.In.Header))
 	r.Out.Header.Add("Via", p.via)
+}
+
+// readWholeAnswer finds an answer that breaks off while the caller can still be told.
+// Later its connection could only be dropped, and many clients would then pay again.
+func readWholeAnswer(resp *http.Response) error {
+	defer resp.Body.Close()
+	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxAnswer)+bytes.MinRead))
+	if _, err := body.ReadFrom(http.MaxBytesReader(nil, resp.Body, maxAnswer)); err != nil {
+		return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
+	}
+	resp.Body = io.NopCloser(body)
+	return nil
+}
+
+// timedWriter gives up on a caller that has stopped reading, which would otherwise keep
+// its place and its answer for ever. The server's WriteTimeout would count the queue too.
+type timedWriter struct{ http.ResponseWriter }
+
+func (w timedWriter) Write(p []byte) (int, error) {
+	if err := http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(callerTimeout)); err != nil {
+		return 0, err
+	}
+	return w.ResponseWriter.Write(p)
 }
 
 // callersKey returns the key that a request brings, or "".
@@ -202,6 +235,10 @@ func replyFailure(w http.ResponseWriter, _ *http.Request, err error) {
 	}
 }
 
+func replyTooLarge(w http.ResponseWriter) {
+	replyError(w, http.StatusRequestEntityTooLarge, "validation_error", fmt.Sprintf("The proxy takes request bodies of up to %d MiB.", maxBody>>20))
+}
+
 func replyBusy(w http.ResponseWriter, message string) {
 	w.Header().Set("Retry-After", "1")
 	replyError(w, http.StatusServiceUnavailable, "upstream_unavailable", message)
@@ -209,6 +246,7 @@ func replyBusy(w http.ResponseWriter, message string) {
 
 // replyError answers in the vendor's envelope.
 func replyError(w http.ResponseWriter, status int, errorType, message string) {
+	message = strings.ReplaceAll(message, "unifapi: ", "")
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(map[string]map[string]string{"error": {"type": errorType, "message": message}}) // it fails only if the caller has gone
