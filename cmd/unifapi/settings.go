@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"net/url"
@@ -62,8 +63,12 @@ type session struct {
 	meter     *unifapi.Meter
 	// state says where the budget is kept.
 	state string
-	close func() error
+	// connection is the store's file or its Redis client.
+	connection io.Closer
 }
+
+// close lets go of the store. Every change has been written by then, so an error loses nothing.
+func (s *session) close() { _ = s.connection.Close() }
 
 // openOwn opens a session on the user's key.
 func (s *settings) openOwn(opts ...unifapi.Option) (*session, error) {
@@ -110,7 +115,7 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 	return n, nil
 }
 
-// openStore returns the store, and sets n's state and close.
+// openStore returns the store, and sets n's state and connection.
 func (s *settings) openStore(n *session) (unifapi.Store, error) {
 	if s.Redis == "" {
 		path, err := sqlitestore.DefaultPath()
@@ -121,7 +126,7 @@ func (s *settings) openStore(n *session) (unifapi.Store, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w; set UNIFAPI_STATE_DIR to use another folder", err)
 		}
-		n.state, n.close = path, store.Close
+		n.state, n.connection = path, store
 		return store, nil
 	}
 	options, err := redis.ParseURL(s.Redis)
@@ -133,7 +138,7 @@ func (s *settings) openStore(n *session) (unifapi.Store, error) {
 	}
 	logging.Disable() // the warner says what matters, once
 	client := redis.NewClient(options)
-	n.state, n.close = "Redis at "+options.Addr, client.Close
+	n.state, n.connection = "Redis at "+options.Addr, client
 	return redisstore.New(client), nil
 }
 

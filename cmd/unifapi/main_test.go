@@ -1,0 +1,47 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+// testKey is the made-up key that command gives the program.
+const testKey = "made-up-key-5f1c9e7a3b"
+
+// program is the path of the built program.
+var program string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "unifapi-program-")
+	if err != nil {
+		panic(err)
+	}
+	exit := func(status int) {
+		_ = os.RemoveAll(dir)
+		os.Exit(status)
+	}
+	program = filepath.Join(dir, "unifapi.exe") // Windows needs the extension, and the others do not mind it
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, ".").CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "building the program: %v\n%s", err, output)
+		exit(1)
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(exit))
+}
+
+// command prepares a run of the program that inherits none of the user's settings. It runs in
+// stateDir, and is killed when the test ends.
+func command(t *testing.T, baseURL, stateDir string, args ...string) *exec.Cmd {
+	t.Helper()
+	if baseURL == "" || stateDir == "" {
+		t.Fatal("without a base URL and a state folder, the program would use the real ones")
+	}
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Dir = stateDir
+	cmd.Env = []string{"UNIFAPI_API_KEY=" + testKey, "UNIFAPI_BASE_URL=" + baseURL, "UNIFAPI_STATE_DIR=" + stateDir}
+	return cmd
+}
