@@ -190,7 +190,7 @@ func readWholeAnswer(resp *http.Response) error {
 	if _, err := body.ReadFrom(http.MaxBytesReader(nil, resp.Body, maxAnswer)); err != nil {
 		return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
 	}
-	resp.Body = io.NopCloser(body)
+	resp.Body, resp.ContentLength = io.NopCloser(body), int64(body.Len()) // with a length, it is not flushed piece by piece
 	return nil
 }
 
