@@ -38,7 +38,10 @@ type Meter struct {
 	closed     bool
 	balance    float64
 	sawBalance bool
-	// changed is closed, and forgotten, when a reserve ends.
+	// next is a call that waits only for room. Others wait behind it, so that small
+	// reserves cannot keep a large one out for ever.
+	next *reserve
+	// changed is closed, and forgotten, when a waiting call may have room.
 	changed chan struct{}
 }
 
@@ -92,6 +95,8 @@ func (r *reserve) offer() (float64, error) {
 	}
 	switch {
 	case m.closed:
+	case m.next != nil && m.next != r:
+		return 0, nil
 	case left >= r.wanted:
 		return r.wanted, nil
 	case m.reserves > 0:
@@ -102,14 +107,19 @@ func (r *reserve) offer() (float64, error) {
 	return 0, m.limitError()
 }
 
-func (r *reserve) Ask() (ok bool, changed <-chan struct{}, err error) {
+func (r *reserve) Ask(ready bool) (ok bool, changed <-chan struct{}, err error) {
 	m := r.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	offered, err := r.offer()
+	if !ready {
+		r.yieldTurn()
+	} else if offered == 0 && m.next == nil {
+		m.next = r
+	}
 	if m.changed == nil {
 		m.changed = make(chan struct{})
 	}
-	offered, err := r.offer()
 	return offered > 0, m.changed, err
 }
 
@@ -120,8 +130,24 @@ func (r *reserve) Take() bool {
 	if r.cap, _ = r.offer(); r.cap > 0 { // Ask reports the error
 		m.reserved += r.cap
 		m.reserves++
+		r.yieldTurn()
 	}
 	return r.cap > 0
+}
+
+// yieldTurn lets the calls that wait behind r go on.
+func (r *reserve) yieldTurn() {
+	if m := r.meter; m.next == r {
+		m.next = nil
+		m.wakeWaiters()
+	}
+}
+
+func (m *Meter) wakeWaiters() {
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
 }
 
 func (r *reserve) Return() {
@@ -157,12 +183,10 @@ func (m *Meter) settle(r *reserve, b bill) error {
 		m.balance, m.sawBalance = *b.balance, true
 	}
 	if r.cap == 0 {
+		r.yieldTurn()
 		return nil
 	}
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
+	m.wakeWaiters()
 	if m.reserved, m.reserves = m.reserved-r.cap, m.reserves-1; m.reserves == 0 {
 		m.reserved = 0 // so that rounding errors do not add up
 	}

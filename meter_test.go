@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -265,4 +266,51 @@ func TestTheMeterAndSharedCalls(t *testing.T) {
 			}
 		})
 	}
+}
+
+// keepCalling repeats call, from three workers that start apart, until stop is called.
+func keepCalling(t *testing.T, call func(ctx context.Context, worker int) outcome) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var workers sync.WaitGroup
+	for i := range 3 {
+		workers.Go(func() {
+			for time.Sleep(time.Duration(i) * 70 * ms); call(ctx, i).err == nil; {
+			}
+		})
+	}
+	return func() { cancel(); workers.Wait() }
+}
+
+func TestTheMeterIsFair(t *testing.T) {
+	config := unifapitest.Config{Latency: 100 * ms, Quota: 6000}
+	bubble(t, "small reserves on other keys do not keep a large one out", func(t *testing.T) {
+		client := unifapitest.NewMemoryServer(config).Client(unifapi.WithMeter(&unifapi.Meter{Limit: 1000}))
+		defer keepCalling(t, func(ctx context.Context, worker int) outcome {
+			req := request(ctx, "GET", "/x/users/1", nil)
+			req.Header.Set("X-Unifapi-Max-Credits", "1")
+			req.Header.Set("Authorization", "Bearer key-of-worker-"+strconv.Itoa(worker))
+			return finish(client.Do(req))
+		})()
+		time.Sleep(sec)
+		began := time.Now()
+		if get(t.Context(), client, "/x/users/9").want(t, 200); time.Since(began) > 200*ms {
+			t.Errorf("took %v", time.Since(began))
+		}
+	})
+	bubble(t, "a wait for it does not shorten the deadlines of a client without it", func(t *testing.T) {
+		server, store := unifapitest.NewMemoryServer(config), unifapi.WithStore(&sim.Store{Latency: 60 * ms})
+		onKey := func(opts ...unifapi.Option) *http.Client {
+			return unifapi.NewClient(unifapitest.Key, append(opts, store, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()))...)
+		}
+		job, service := onKey(unifapi.WithMeter(&unifapi.Meter{Limit: 1900})), onKey()
+		get(t.Context(), service, "/x").want(t, 404)
+		defer time.Sleep(5 * time.Minute) // for the store's last work
+		defer keepCalling(t, func(ctx context.Context, _ int) outcome { return get(ctx, job, "/x/users/1") })()
+		for range 50 {
+			time.Sleep(337 * ms)
+			if err := getWithin(900*ms, service).err; err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
 }

@@ -39,8 +39,8 @@ type timing struct {
 	// latency is, by operation, the slowest recent answer. It fades with each faster one.
 	latency map[string]time.Duration
 	// heldAt is the last time that a call was held back, and closedAt the last time that one
-	// had to wait for a new round or a permit. Waiting for a store to hand out a free slot
-	// does not count as being held back.
+	// had to wait for a new round. Waiting for a store to hand out a free slot does not count
+	// as being held back.
 	heldAt, closedAt time.Time
 	// opens and limit are the forecast against which all waiters were last checked.
 	opens time.Time
@@ -103,17 +103,18 @@ func (t *timing) urgentAt(w *waiter) time.Time {
 	return w.Deadline.Add(-max(2*latency, MinTimeLeft))
 }
 
-// cutoff is when it becomes better to fail a call unsent than to send it.
-func (t *timing) cutoff(operation string, c Caller, needsNewRound bool) time.Time {
+// cutoff is when it becomes better to fail c, a caller of w, unsent than to send the call.
+func (t *timing) cutoff(w *waiter, c Caller, needsNewRound bool) time.Time {
 	if c.Deadline.IsZero() {
 		return c.Due()
 	}
 	var needs time.Duration
-	held := needsNewRound || c.BackedOff || !t.heldAt.Before(c.Since)
+	longWait := needsNewRound || !t.closedAt.Before(c.Since) || !w.Lane.noPermitAt.Before(c.Since)
+	held := longWait || c.BackedOff || !t.heldAt.Before(c.Since)
 	if held {
-		needs = t.latency[operation]
+		needs = t.latency[w.Operation]
 	}
-	if needsNewRound || !t.closedAt.Before(c.Since) || held && c.HasFallback {
+	if longWait || held && c.HasFallback {
 		needs = max(needs, MinTimeLeft)
 	}
 	cutoff := latest(c.Deadline.Add(-needs), c.HarmlessUntil())
@@ -147,7 +148,7 @@ func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 	}
 	at := g.earliest(now, view, w)
 	late := func(c Caller) error {
-		if at.Before(g.timing.cutoff(w.Operation, c, view.Earliest(g.queue.ahead(w)) > 0)) {
+		if at.Before(g.timing.cutoff(w, c, view.Earliest(g.queue.ahead(w)) > 0)) {
 			return nil
 		}
 		if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came

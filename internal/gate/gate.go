@@ -64,8 +64,9 @@ type Request struct {
 // calls it under its own lock.
 type Permit interface {
 	// Ask reports whether the permit can be had now, and returns a channel that is closed when
-	// that may have changed. An error means that it never can.
-	Ask() (ok bool, changed <-chan struct{}, err error)
+	// that may have changed. An error means that it never can. If ready is true, the call waits
+	// for nothing else, and other calls should not take permits before it.
+	Ask(ready bool) (ok bool, changed <-chan struct{}, err error)
 	Take() bool
 	// Return undoes a Take.
 	Return()

@@ -23,10 +23,15 @@ type plan struct {
 
 func (g *Gate) plan(w *waiter) plan {
 	var p plan
-	g.locked(func() { p.claim = g.claim(w, time.Now()) })
+	var leads bool
+	g.locked(func() {
+		p.claim = g.claim(w, time.Now())
+		leads = w.element != nil && w.Lane.front() == w && !time.Now().Before(w.Lane.heldUntil)
+	})
 	view, permitted := g.budget.View(p.claim), true
+	noSlot := view.Closed || view.Recheck > 0 && !view.Fetching
 	if w.Permit != nil {
-		if permitted, p.permitChanged, p.err = w.Permit.Ask(); p.err != nil {
+		if permitted, p.permitChanged, p.err = w.Permit.Ask(leads && !noSlot); p.err != nil {
 			return p
 		}
 	}
@@ -45,18 +50,21 @@ func (g *Gate) plan(w *waiter) plan {
 	} else if !p.claim.Urgent {
 		p.permitChanged = nil
 	}
-	if view.Closed || view.Recheck > 0 && !view.Fetching || !permitted || now.Before(lane.heldUntil) {
+	if noSlot || now.Before(lane.heldUntil) {
 		g.timing.heldAt = now
 	}
-	if view.Closed || !permitted {
+	if view.Closed {
 		g.timing.closedAt = now
+	}
+	if !permitted {
+		lane.noPermitAt = now
 	}
 	g.dismissLate(now, view, w)
 	if w.err != nil {
 		return plan{err: w.err}
 	}
 	if !w.Due().IsZero() {
-		remind(g.timing.cutoff(w.Operation, w.Caller, false))
+		remind(g.timing.cutoff(w, w.Caller, false))
 	}
 	if !w.Deadline.IsZero() && !p.claim.Urgent {
 		remind(g.timing.urgentAt(w))

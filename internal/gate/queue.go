@@ -24,11 +24,12 @@ type Lane struct {
 	// MaxHold is the longest hold that these clients accept.
 	MaxHold time.Duration
 
-	waiters   list.List // of *waiter, by place
-	health    health
-	noPermit  bool // its front waits for its permit
-	lastSent  time.Time
-	heldUntil time.Time // by Spacer or an outage
+	waiters    list.List // of *waiter, by place
+	health     health
+	noPermit   bool      // its front waits for its permit
+	noPermitAt time.Time // the last time that one of its calls did
+	lastSent   time.Time
+	heldUntil  time.Time // by Spacer or an outage
 }
 
 // Spacer spreads a lane's calls out. Delay and Spend are called under the gate's lock.
@@ -141,6 +142,7 @@ func (q *queue) push(w *waiter) {
 		if other := e.Value.(*waiter); *other.Place > *w.Place && !other.taking {
 			lane.waiters.MoveBefore(w.element, e)
 			w.rank = other.rank
+			other.signal() // if it led the lane, it gives up its turn for a permit
 			return
 		}
 	}
