@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ncruces/go-sqlite3"
 	"github.com/unifapi/unifapi/internal/cache"
 )
 
@@ -146,6 +147,9 @@ func (s *Store) Close() error {
 func (s *Store) wrap(err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, sqlite3.CORRUPT) {
+		err = fmt.Errorf("%w; to start afresh, stop its users and delete it with its -wal and -shm files", err)
 	}
 	return fmt.Errorf("sqlitestore: %s: %w", s.path, err)
 }

@@ -370,3 +370,19 @@ func TestOpenGivesUpOnALockedFile(t *testing.T) {
 		wantError(t, err, "locked")
 	})
 }
+
+func TestADamagedFileSaysWhatToDelete(t *testing.T) {
+	path := newPath(t)
+	s := open(t, path)
+	put(t, s, "name", "value", time.Hour)
+	check(t, s.Close())
+	content, err := os.ReadFile(path)
+	check(t, err)
+	clear(content[len(content)/2:])
+	check(t, os.WriteFile(path, content, 0o600))
+	if s, err = Open(path); err == nil {
+		defer s.Close()
+		_, _, err = s.Swap(t.Context(), "name", nil, nil, 0)
+	}
+	wantError(t, err, "delete it with its -wal and -shm files")
+}
