@@ -25,7 +25,7 @@ type Snapshot struct {
 	// nothing is spent or nothing is known.
 	Reset time.Time
 	// Queued and InFlight count this process's calls that wait to be sent, and
-	// that wait for an answer.
+	// that wait for an answer. Callers who share a batch or a merged call count as one.
 	Queued, InFlight int
 
 	view ledger.View

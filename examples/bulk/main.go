@@ -89,12 +89,15 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 		return unifapi.Get[user](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
 	}
 
-	var served, lost, records int
+	var served, lost, singles, records int
 	var err error // the first
 	var found strings.Builder
 	progress := showProgress(out, transport, len(names))
 	for result := range pool.Map(ctx, slices.Values(names), profile, pool.WithWorkers(workers)) {
 		progress.add()
+		if !errors.Is(result.Err, unifapi.ErrNotSent) && !errors.Is(result.Err, pool.ErrStopped) {
+			singles++
+		}
 		if result.Err == nil {
 			served++
 			records += result.Value.Billing.RecordsCharged // a single lookup costs a credit a record
@@ -114,7 +117,7 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 	}
 	quota := max(transport.Snapshot().Limit, 1)
 	fmt.Fprintf(out, "with batching: %d calls, %.10g credits, %d rounds of the quota\n", calls.Load(), meter.Spent(), (int(calls.Load())+quota-1)/quota)
-	fmt.Fprintf(out, "one by one:    %d calls, %d credits, %d rounds\n", served+lost, records, (served+lost+quota-1)/quota)
+	fmt.Fprintf(out, "one by one:    %d calls, %d credits, %d rounds\n", singles, records, (singles+quota-1)/quota)
 	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), lost)
 	if refused.Load() > 0 {
 		err = errors.Join(err, errors.New("calls were refused"))

@@ -60,14 +60,17 @@ func checkTimeToFinish(t *testing.T, latency time.Duration) {
 		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(27_000), unifapitest.Key, inMemory(server)...); err != nil {
 			t.Fatal(err)
 		}
-		// There is a line a second, and each is rounded to a second. Until the first round is
-		// over, the client does not know that the workers can fill only ten batches at a time.
+		// There is a line a second, and each is rounded to a second. The workers fill only ten
+		// batches at a time, so slow answers stretch a round. The client learns that in the
+		// first round, and until then its estimate can be too low.
 		shown := 0
 		for i, line := range strings.Split(out.String(), "\n") {
 			if text, ok := strings.CutSuffix(line, " to go"); ok {
 				shown++
 				got, _ := time.ParseDuration(text[strings.LastIndex(text, " ")+1:])
-				if want := time.Since(start) - time.Duration(i+1)*time.Second; (got - want).Abs() > max(want/5, time.Second+latency) {
+				want := time.Since(start) - time.Duration(i+1)*time.Second
+				learning := latency > 5*time.Second && i < 60
+				if slack := max(want/5, time.Second+latency); got > want+slack || got < want-slack && !learning {
 					t.Errorf("at a latency of %v, with %v to go, it showed %v", latency, want, got)
 				}
 			}

@@ -22,6 +22,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -83,7 +84,15 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 	}
 	defer store.Close()
 	meter := new(unifapi.Meter)
-	client := unifapi.NewClient(key, append(opts,
+	// Without the cache, a stopped export would have to buy its answers again.
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	watchCache := unifapi.WithHook(func(e unifapi.Event) {
+		if e.Kind == unifapi.EventCacheError {
+			stop(e.Err)
+		}
+	})
+	client := unifapi.NewClient(key, append(opts, watchCache,
 		unifapi.WithBatching(), unifapi.WithCache(store, maxAge), unifapi.WithStore(store), unifapi.WithMeter(meter))...)
 
 	lines, done := make([]line, len(names)), 0
@@ -99,7 +108,7 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 	}
 	fmt.Fprintf(log, "%d of %d users done, %.10g credits spent\n", done, len(names), meter.Spent())
 	if done < len(names) {
-		return fmt.Errorf("the export is unfinished; what was paid for is in %s.cache, so run it again", path)
+		return errors.Join(context.Cause(ctx), fmt.Errorf("the export is unfinished; run it again to go on from %s.cache", path))
 	}
 	return create(path, lines)
 }
@@ -112,10 +121,13 @@ type line struct {
 	Error    string            `json:"error,omitempty"`
 }
 
+// aboutTheUser lists the statuses that another run would only get again.
+var aboutTheUser = []int{http.StatusBadRequest, http.StatusNotFound, http.StatusGone, http.StatusUnprocessableEntity}
+
 func fetch(ctx context.Context, client *http.Client, name string) (line, error) {
 	l := line{Username: name}
 	err := l.fill(ctx, client)
-	if e, ok := errors.AsType[*unifapi.Error](err); ok && (e.Type == "not_found" || e.Type == "invalid_id") {
+	if e, ok := errors.AsType[*unifapi.Error](err); ok && e.Type != "" && slices.Contains(aboutTheUser, e.StatusCode) {
 		l.Error, err = e.Type, nil
 	}
 	return l, err
@@ -141,17 +153,18 @@ func (l *line) fill(ctx context.Context, client *http.Client) error {
 	return nil
 }
 
-// create writes lines to a new file, or else leaves none.
+// create writes lines to a new file, which appears whole or not at all.
 func create(path string, lines []line) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
+	defer os.Remove(file.Name())
 	for i := 0; i < len(lines) && err == nil; i++ {
 		err = json.NewEncoder(file).Encode(lines[i])
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
-		_ = os.Remove(path)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
 	}
-	return err
+	return os.Link(file.Name(), path) // unlike a rename, this never replaces a file
 }

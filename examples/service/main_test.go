@@ -49,6 +49,7 @@ func TestStatusesAndMetrics(t *testing.T) {
 	}{
 		{"ada", unifapitest.Config{}, http.StatusOK, "unifapi.client.credits"},
 		{"missing", unifapitest.Config{}, http.StatusNotFound, "unifapi.client.quota.remaining"},
+		{"..", unifapitest.Config{}, http.StatusBadRequest, "unifapi.client.queued"},
 		{"slow", unifapitest.Config{Latency: 2 * deadline}, http.StatusGatewayTimeout, `"timeout"`},
 		{"revoked", unifapitest.Config{Keys: []string{"another-key"}}, http.StatusBadGateway, `"401"`},
 	} {

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -25,6 +25,9 @@ const (
 	cacheBytes  = 64 << 20
 	cacheMaxAge = 10 * time.Minute
 )
+
+// username matches what X allows, all of which is safe in a path.
+var username = regexp.MustCompile(`^\w+$`)
 
 // service is the part to copy.
 type service struct {
@@ -81,9 +84,14 @@ func (s *service) serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *service) getUser(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("name")
+	if !username.MatchString(name) {
+		http.Error(w, "that is not a username", http.StatusBadRequest)
+		return
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), deadline)
 	defer cancel()
-	resp, err := unifapi.Get[user](ctx, s.client, "/x/users/by/username/"+url.PathEscape(r.PathValue("name")), nil)
+	resp, err := unifapi.Get[user](ctx, s.client, "/x/users/by/username/"+name, nil)
 	if err != nil {
 		writeError(w, err)
 		return
