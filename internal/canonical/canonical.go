@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -32,6 +33,12 @@ const (
 // maxRespelled is the largest body that is compared by meaning. Decoding JSON
 // can take 70 times its size, so a larger one is compared byte for byte.
 const maxRespelled = 4 << 20
+
+// largeBodies lets only one body over largeBody be decoded at a time, so that their
+// memory does not add up.
+var largeBodies sync.Mutex
+
+const largeBody = 4 << 10
 
 // Spell spells a request. Requests that differ in meaning never get the same
 // spelling: a part whose meaning is in doubt stays as it was written. The URL's
@@ -84,6 +91,10 @@ func respellBody(body []byte) string {
 	const prefix = "sha256:"
 	if len(body) > maxRespelled || bytes.HasPrefix(body, []byte(prefix)) {
 		return fmt.Sprintf("%s%x", prefix, sha256.Sum256(body))
+	}
+	if len(body) > largeBody {
+		largeBodies.Lock()
+		defer largeBodies.Unlock()
 	}
 	return respellJSON(body)
 }
