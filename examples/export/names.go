@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -29,6 +30,9 @@ func readNames(path string) ([]string, error) {
 		if !username.MatchString(name) {
 			return nil, fmt.Errorf("%s:%d: %q is not a username; write one a line", path, i+1, row)
 		}
+		if len(names) == 0 && slices.Contains(headings, name) && !strings.Contains(row, "@") {
+			return nil, fmt.Errorf("%s:%d: %q looks like a heading; remove it, or write @%s if it is a user", path, i+1, row, name)
+		}
 		if !seen[name] {
 			names, seen[name] = append(names, name), true
 		}
@@ -38,5 +42,8 @@ func readNames(path string) ([]string, error) {
 	}
 	return names, err
 }
+
+// headings are what a spreadsheet's column of usernames tends to be called.
+var headings = []string{"username", "usernames", "user", "users", "handle", "handles", "name", "names", "screen_name"}
 
 var username = regexp.MustCompile(`^\w*$`)
