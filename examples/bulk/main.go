@@ -28,7 +28,8 @@ import (
 )
 
 // A batch holds up to batchSize lookups that wait together, so it takes many workers to fill them.
-const batchSize, workers = 100, 1000
+// These fill a whole round of 60 calls at once, so slow answers do not stretch the round.
+const batchSize, workers = 100, 6000
 
 func main() {
 	live := flag.Bool("live", false, "look up the usernames that follow on the real API, which costs money")
@@ -73,6 +74,7 @@ type user struct {
 // lookUp writes each name's profile to profiles and its progress to out. It
 // fails if any call was refused or lost.
 func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key string, opts ...unifapi.Option) error {
+	names = slices.Compact(slices.Sorted(slices.Values(names))) // repeats would flatter the batches
 	var calls, refused atomic.Int64
 	count := func(e unifapi.Event) {
 		switch e.Kind {

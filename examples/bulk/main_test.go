@@ -42,13 +42,24 @@ func TestLookUp(t *testing.T) {
 	}
 }
 
+func TestOneByOneCountsEachNameOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{})
+		var out strings.Builder
+		err := lookUp(t.Context(), &out, io.Discard, []string{"ada", "bob", "ada"}, unifapitest.Key, inMemory(server)...)
+		if err != nil || !strings.Contains(out.String(), "one by one:    2 calls, 2 credits") {
+			t.Errorf("got %v and\n%s", err, &out)
+		}
+	})
+}
+
 func inMemory(server *unifapitest.Server) []unifapi.Option {
 	return []unifapi.Option{unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()), unifapi.WithPrivatePacer()}
 }
 
 func TestTimeToFinish(t *testing.T) {
 	for _, latency := range []time.Duration{250 * time.Millisecond, 2 * time.Second, 10 * time.Second} {
-		checkTimeToFinish(t, latency)
+		t.Run(latency.String(), func(t *testing.T) { checkTimeToFinish(t, latency) })
 	}
 }
 
@@ -60,17 +71,14 @@ func checkTimeToFinish(t *testing.T, latency time.Duration) {
 		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(27_000), unifapitest.Key, inMemory(server)...); err != nil {
 			t.Fatal(err)
 		}
-		// There is a line a second, and each is rounded to a second. The workers fill only ten
-		// batches at a time, so slow answers stretch a round. The client learns that in the
-		// first round, and until then its estimate can be too low.
+		// There is a line a second, and each is rounded to a second.
 		shown := 0
 		for i, line := range strings.Split(out.String(), "\n") {
 			if text, ok := strings.CutSuffix(line, " to go"); ok {
 				shown++
 				got, _ := time.ParseDuration(text[strings.LastIndex(text, " ")+1:])
 				want := time.Since(start) - time.Duration(i+1)*time.Second
-				learning := latency > 5*time.Second && i < 60
-				if slack := max(want/5, time.Second+latency); got > want+slack || got < want-slack && !learning {
+				if (got - want).Abs() > max(want/10, time.Second+latency) {
 					t.Errorf("at a latency of %v, with %v to go, it showed %v", latency, want, got)
 				}
 			}
