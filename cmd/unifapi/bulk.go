@@ -56,6 +56,9 @@ func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
 	if n := b.input.skipped; n > 0 {
 		note("%s: the header is on line %d, and the text above it is ignored", b.input.name, b.input.header.number)
 	}
+	if b.emptyRows > 0 {
+		note("%v; rows with an empty cell (%d) get an error and no call", b.firstEmpty, b.emptyRows)
+	}
 	if c.DryRun {
 		return b.printPlan()
 	}
@@ -126,7 +129,9 @@ func (c *bulkCommand) execute(ctx context.Context, s *settings, b *bulkJob, inpu
 
 	stopShowing := showProgress(b, session)
 	stopSyncing := every(time.Second, func() { _ = b.journal.file.Sync() }) // against a power cut
+	stopTelling := context.AfterFunc(ctx, func() { note("stopping once the calls in flight are saved; press Ctrl-C again to give them up") })
 	stopped := b.fetchAll(ctx, session.client)
+	stopTelling()
 	stopSyncing()
 	stopShowing()
 

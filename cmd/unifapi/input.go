@@ -12,6 +12,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -22,6 +23,8 @@ const (
 	// maxTitle is how many lines of text may stand above the header.
 	maxTitle = 20
 )
+
+var errOpenQuote = errors.New("a quote is not closed where its cell ends")
 
 // input is a checked copy of the user's file, as UTF-8 with plain line ends. Being a copy,
 // it can be read several times, and cannot change meanwhile.
@@ -93,7 +96,7 @@ func (in *input) copy(source io.Reader) (first []line, err error) {
 	number := 1
 	for ; lines.Scan(); number++ {
 		text := lines.Bytes()
-		if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 || bytes.ContainsRune(text, utf8.RuneError) {
+		if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 			return nil, in.errorAt(number, errors.New(`this is not Unicode text; save the file as "CSV UTF-8"`))
 		}
 		_, _ = out.Write(text) // Flush reports any error
@@ -137,7 +140,7 @@ func (in *input) checkQuotes() error {
 	for r := newCSVReader(in.body(), in.delimiter); ; {
 		_, err := r.Read()
 		if broken, ok := errors.AsType[*csv.ParseError](err); ok && errors.Is(err, csv.ErrQuote) {
-			return in.errorAt(in.header.number+broken.StartLine, errors.New("a quote is not closed where its cell ends"))
+			return in.errorAt(in.header.number+broken.StartLine, errOpenQuote)
 		} else if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil && !ok {
@@ -152,7 +155,7 @@ func (in *input) records(yield func(row, error) bool) {
 		lines := bufio.NewScanner(in.body())
 		lines.Buffer(nil, maxLine)
 		for number := in.header.number + 1; lines.Scan(); number++ {
-			if !yield(row{line: number, cells: []string{lines.Text()}}, nil) {
+			if !yield(row{line: number, cells: []string{in.listValue(lines.Text())}}, nil) {
 				return
 			}
 		}
@@ -163,12 +166,24 @@ func (in *input) records(yield func(row, error) bool) {
 	}
 	r := newCSVReader(in.body(), in.delimiter)
 	for r.LazyQuotes = true; ; {
+		start := r.InputOffset()
 		cells, err := r.Read()
 		if err != nil {
 			_ = errors.Is(err, io.EOF) || yield(row{}, err)
 			return
 		}
-		if number, _ := r.FieldPos(0); !yield(row{line: in.header.number + number, cells: cells}, nil) {
+		number, _ := r.FieldPos(0)
+		number += in.header.number
+		// checkQuotes sees nothing past a quote that is only text, so a row that goes on
+		// over several lines must have none of those.
+		if slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, "\n") }) {
+			text := io.NewSectionReader(in.file, in.header.end+start, r.InputOffset()-start)
+			if _, err := newCSVReader(text, in.delimiter).Read(); err != nil {
+				yield(row{}, in.errorAt(number, errOpenQuote))
+				return
+			}
+		}
+		if !yield(row{line: number, cells: cells}, nil) {
 			return
 		}
 	}
@@ -190,7 +205,7 @@ func (in *input) rows() iter.Seq2[row, error] {
 	}
 }
 
-// clean trims a row's cells and sets its values, unless it is empty.
+// clean trims a row's cells and sets its values, unless it is empty or repeats the header.
 func (in *input) clean(r *row) (err error) {
 	for i, cell := range r.cells {
 		r.cells[i] = trim(cell)
@@ -201,6 +216,8 @@ func (in *input) clean(r *row) (err error) {
 	}
 	switch {
 	case used == 0:
+		return nil
+	case len(in.names) > 1 && slices.EqualFunc(r.cells, in.names, sameName): // files were joined
 		return nil
 	case used > len(in.names):
 		return fmt.Errorf("it has %d cells and the header has %d; put quotes around a cell that holds %q", used, len(in.names), in.delimiter)

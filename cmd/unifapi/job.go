@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/unifapi/unifapi"
@@ -30,6 +31,9 @@ type bulkJob struct {
 	copies []int32
 	// distinct counts the calls, and apiCalls the fewest that batching can make of them.
 	distinct, apiCalls int
+	// emptyRows counts the rows that make no call as a cell is empty. firstEmpty names the first.
+	emptyRows  int
+	firstEmpty error
 
 	// These count rows: those with a final result, those among them whose result is an
 	// error, and those whose error may pass.
@@ -43,6 +47,8 @@ type rowCall struct {
 	index     int
 	id        callID
 	batchSize int
+	// empty is set if the row has no call, and says which of its cells is empty.
+	empty error
 }
 
 // calls yields the call of each row. An error is the last thing yielded.
@@ -54,20 +60,29 @@ func (b *bulkJob) calls() iter.Seq2[rowCall, error] {
 				yield(rowCall{}, err)
 				return
 			}
-			c := rowCall{row: r, request: b.template.fill(r.values), index: index}
-			info, err := c.inspect()
-			if err != nil {
-				yield(c, b.input.errorAt(r.line, err))
-				return
-			}
-			if c.id, c.batchSize = callID(info.Hash[:]), info.BatchSize; info.Sample {
-				binary.BigEndian.PutUint64(c.id[8:], uint64(index)) // each row buys a sample of its own
-			}
-			if index++; !yield(c, nil) {
+			c, err := b.callOf(r, index)
+			if index++; !yield(c, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+func (b *bulkJob) callOf(r row, index int) (rowCall, error) {
+	c := rowCall{row: r, index: index}
+	if i := slices.Index(r.values, ""); i >= 0 {
+		c.empty = fmt.Errorf("{%s} is empty", b.template.columns[i].name)
+		return c, nil
+	}
+	c.request = b.template.fill(r.values)
+	info, err := c.inspect()
+	if err != nil {
+		return c, b.input.errorAt(r.line, err)
+	}
+	if c.id, c.batchSize = callID(info.Hash[:]), info.BatchSize; info.Sample {
+		binary.BigEndian.PutUint64(c.id[8:], uint64(index)) // each row buys a sample of its own
+	}
+	return c, nil
 }
 
 // plan checks every row, and finds those that make the same call.
@@ -77,17 +92,25 @@ func (b *bulkJob) plan() error {
 		if err != nil {
 			return err
 		}
+		b.copies = append(b.copies, 0)
+		if c.empty != nil {
+			if b.emptyRows++; b.firstEmpty == nil {
+				b.firstEmpty = b.input.errorAt(c.line, c.empty)
+			}
+			continue
+		}
 		at, seen := first[c.id]
 		if !seen {
 			at, first[c.id] = int32(c.index), int32(c.index)
 			bySize[c.batchSize]++
 		}
-		b.copies = append(b.copies, 0)
 		b.copies[at]++
 	}
 	if b.distinct = len(first); b.distinct == 0 {
-		return usagef("%s has a header but no rows", b.input.name)
+		return cmp.Or(b.firstEmpty, usagef("%s has a header but no rows", b.input.name))
 	}
+	b.rowsDone.Store(int64(b.emptyRows))
+	b.rowsFailed.Store(int64(b.emptyRows))
 	for size, n := range bySize {
 		b.apiCalls += (n + size - 1) / size
 	}

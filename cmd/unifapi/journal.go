@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -27,6 +28,8 @@ type job struct {
 
 // callID names one of a job's distinct calls.
 type callID [16]byte
+
+var _ encoding.TextMarshaler = callID{}
 
 func (id callID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
 

@@ -58,11 +58,13 @@ func findLayout(first []line, extension string, columns []column) (layout, error
 		case err != nil:
 			return found, fmt.Errorf("line %d: %w", l.number, err)
 		case !ok:
-		case table || len(cells) > 1:
+		case table || len(cells) > 1 || strings.Contains(l.text, `"`):
 			return found, nil
-		case i == 0: // lower down in a list, the column's name is a value like any other
+		case i == 0 || l.number > first[i-1].number+1: // a title has an empty line below it
 			found.delimiter = 0
 			return found, nil
+		default:
+			return found, fmt.Errorf("line %d: %q could be a header or a value; make it the first line, or add it there too", l.number, l.text)
 		}
 	}
 
@@ -83,6 +85,17 @@ func findLayout(first []line, extension string, columns []column) (layout, error
 	})
 	return layout{}, fmt.Errorf("line %d: there is no column %q among %.40q; add a header that names it, or change the placeholder",
 		widest.number, columns[max(missing, 0)].name, names)
+}
+
+// listValue returns the value on a line of a plain list. A list with a header may be a CSV file
+// of one column, so it loses the quotes that such a file needs. Any others are part of the value.
+func (l layout) listValue(text string) string {
+	if l.header.number > 0 && strings.HasPrefix(text, `"`) {
+		if cells, err := newCSVReader(strings.NewReader(text), ',').Read(); err == nil && len(cells) == 1 && strings.ContainsAny(cells[0], `,;"`) {
+			return cells[0]
+		}
+	}
+	return text
 }
 
 // match sets names and positions, if cells name each of the columns.

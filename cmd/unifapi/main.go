@@ -61,7 +61,13 @@ type commandLine struct {
 func main() {
 	// A closed pipe becomes an error from Write, so that work in hand can be saved.
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // under nohup, a job outlives its terminal
+		stopSignals = append(stopSignals, syscall.SIGHUP)
+		// A terminal that closes can send this twice, so it never counts as a second signal.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 
 	err := run(ctx, os.Args[1:])
@@ -78,11 +84,33 @@ func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	command, err := parser.Parse(args)
+	command, err := parser.Parse(flagsLast(parser.Model.Node, args))
 	if err != nil {
 		return usagef("%w; see unifapi --help", err)
 	}
 	return command.Run(&cli.settings)
+}
+
+// flagsLast moves flags behind the other arguments, as kong ends a list of those at a flag.
+func flagsLast(root *kong.Node, args []string) []string {
+	takesValue := map[string]bool{}
+	for _, node := range append(root.Leaves(false), root) {
+		for _, flag := range node.Flags {
+			takesValue["--"+flag.Name] = !flag.IsBool()
+		}
+	}
+	var others, flags []string
+	for i, arg := range args {
+		switch {
+		case arg == "--": // the user has put the flags first
+			return args
+		case strings.HasPrefix(arg, "--") || i > 0 && takesValue[args[i-1]]:
+			flags = append(flags, arg)
+		default:
+			others = append(others, arg)
+		}
+	}
+	return append(others, flags...)
 }
 
 func helpWithExamples(options kong.HelpOptions, ctx *kong.Context) error {

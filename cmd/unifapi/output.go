@@ -114,7 +114,9 @@ func (b *bulkJob) writeRows(w *bufio.Writer) error {
 		if err != nil {
 			return err
 		}
-		if !found || r.Open && r.Error == nil {
+		if c.empty != nil {
+			r.Error = &failure{Type: "empty_cell", Message: c.empty.Error()}
+		} else if !found || r.Open && r.Error == nil {
 			continue
 		}
 		_, _ = w.WriteString(`{"input":`)

@@ -121,8 +121,8 @@ func (t *template) fill(values []string) request {
 var (
 	// rounded matches a long number as a spreadsheet shows it, with its last digits lost.
 	rounded = regexp.MustCompile(`^\d([.,]\d+)?[eE]\+\d+$`)
-	// formattedID matches a whole number that has been given separators or decimals.
-	formattedID = regexp.MustCompile(`^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]0+)?$|^\d+[.,]0+$`)
+	// formattedID matches a whole number that has been given separators, decimals or an exponent.
+	formattedID = regexp.MustCompile(`^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]0+)?$|^\d+[.,]0+$|^\d[.,]\d+[eE]\d+$`)
 	idName      = regexp.MustCompile(`(?i:^id|[ _-]id)$|[a-z](Id|ID)$`)
 	// keptAsText matches the ways in which a spreadsheet is told that digits are text.
 	keptAsText = regexp.MustCompile(`^="(.*)"$|^'(\d+)$`)
@@ -134,12 +134,12 @@ func (c column) clean(cell string) (string, error) {
 		cell = keptAsText.ReplaceAllString(cell, "$1$2")
 	}
 	if c.username {
-		cell = strings.TrimPrefix(cell, "@")
+		cell = strings.TrimPrefix(strings.TrimPrefix(cell, "'@"), "@") // Excel needs the ' to take @ as text
 	}
 	switch {
-	case cell == "":
-		return "", fmt.Errorf("{%s} is empty; fill it in, or delete the row", c.name)
-	case cell[0] < '0' || cell[0] > '9':
+	case strings.ContainsRune(cell, unicode.ReplacementChar):
+		return "", fmt.Errorf(`{%s} is %q, in which a letter was lost; get the file again from its source, as "CSV UTF-8"`, c.name, cell)
+	case cell == "" || cell[0] < '0' || cell[0] > '9':
 	case rounded.MatchString(cell):
 		return "", fmt.Errorf("{%s} is %s, a number that a spreadsheet has rounded; get the column again from its source, formatted as text", c.name, cell)
 	case formattedID.MatchString(cell) && idName.MatchString(c.name):
@@ -153,5 +153,7 @@ func sameName(a, b string) bool { return strings.EqualFold(trim(a), trim(b)) }
 
 // trim drops the space around a cell, and the invisible marks that come with pasting.
 func trim(cell string) string {
-	return strings.TrimFunc(cell, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' })
+	return strings.TrimFunc(cell, func(r rune) bool {
+		return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' || r == '\u2060' || unicode.Is(unicode.Bidi_Control, r)
+	})
 }

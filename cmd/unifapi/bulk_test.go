@@ -1,0 +1,263 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/unifapi/unifapi/unifapitest"
+)
+
+// letterJob writes a list of letters, and returns a bulk job on thingsAPI with its right output.
+// Either way the job makes 18 calls.
+func (s *shell) letterJob(all bool) (args []string, output string) {
+	args, letters, format := []string{"/things/{name}"}, "abcdefghijklmnopqr", `"@"`
+	if all {
+		args, letters, format = []string{"/lists/{name}", "--all"}, "abcdef", `["@1","@2","@3","@4","@5","@6"]`
+	}
+	for _, letter := range letters {
+		output += strings.ReplaceAll(`{"input":{"name":"@"},"data":`+format+"}\n", "@", string(letter))
+	}
+	s.write("list.txt", strings.Join(strings.Split(letters, ""), "\n"))
+	return append(append([]string{"bulk"}, args...), "list.txt", "--out", "out.jsonl"), output
+}
+
+func TestBulkEscapesEachPlace(t *testing.T) {
+	const value = `a/b?c=d&e#f %41 "g" \ {n} é`
+	s := newShell(t, unifapitest.Config{Handler: echoAPI})
+	s.write("in.csv", "v,n,code\n\""+strings.ReplaceAll(value, `"`, `""`)+"\",12,007\n")
+	sent := func(args ...string) echoed {
+		return decodeLines[struct{ Data echoed }](t, s.run(0, append([]string{"bulk"}, append(args, "in.csv")...)...).stdout.String())[0].Data
+	}
+	wantEqual(t, sent("/a/{v}/b?n={n}", "q=<{v}>"), echoed{"GET", "/a/" + url.PathEscape(value) + "/b", "n=12&q=" + url.QueryEscape("<"+value+">"), ""})
+
+	type body struct {
+		Inside, Bare, Code string
+		N                  int
+	}
+	got := sent("/a", "--data", `{"inside":"\"{v}","bare":{v},"n":{n},"code":{code}}`)
+	wantEqual(t, decodeLines[body](t, got.Body)[0], body{`"` + value, value, "007", 12})
+}
+
+func TestBulkKeepsTheOrderAndBuysEqualRowsOnce(t *testing.T) {
+	const distinct = 1500 // more than the workers, so that equal rows are never under way together
+	s := newShell(t, unifapitest.Config{Quota: 1e6, Batches: unifapitest.Batches{Reorder: true}})
+	var names []string
+	for i := range 2 * distinct {
+		names = append(names, fmt.Sprint("user", i%distinct))
+	}
+	cmd := s.command("bulk", "/x/users/by/username/{username}")
+	cmd.Stdin = strings.NewReader(strings.Join(names, "\n"))
+	var inputs, results []string
+	for _, line := range decodeLines[struct{ Input, Data struct{ Username string } }](t, s.start(cmd).wait(0).stdout.String()) {
+		inputs, results = append(inputs, line.Input.Username), append(results, line.Data.Username)
+	}
+	wantEqual(t, fmt.Sprint(inputs), fmt.Sprint(names))
+	wantEqual(t, fmt.Sprint(results), fmt.Sprint(names))
+	if counts := s.api.Counts(); counts.Charged != distinct || counts.Served > distinct/2 {
+		t.Errorf("the API saw %+v, want %d records in batches", counts, distinct)
+	}
+}
+
+func TestBulkBuysEachSample(t *testing.T) {
+	var samples atomic.Int64
+	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		unifapitest.Reply(w, r, samples.Add(1))
+	})})
+	s.write("list.txt", "tea\ntea\ntea\n")
+	distinct := map[int]bool{}
+	for _, line := range decodeLines[struct{ Data int }](t, s.run(0, "bulk", "/geo/serp", "--data", `{"q":"{q}"}`, "list.txt").stdout.String()) {
+		distinct[line.Data] = true
+	}
+	wantEqual(t, len(distinct), 3)
+	s.wantCalls(3)
+}
+
+func TestBulkRepeatsOnlyFailuresThatMayPass(t *testing.T) {
+	var healthy atomic.Bool
+	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/things/absent":
+			unifapitest.ReplyError(w, http.StatusNotFound, "not_found", "No such thing.")
+		case r.URL.Path == "/things/flaky" && !healthy.Load():
+			unifapitest.ReplyError(w, http.StatusInternalServerError, "internal_error", "Oops.")
+		default:
+			thingsAPI(w, r)
+		}
+	})})
+	s.write("in.csv", "name,note\na,x\nabsent,\n,no name\nflaky,\n")
+	args := []string{"bulk", "/things/{name}", "in.csv", "--out", "out.jsonl"}
+	const settled = `{"input":{"name":"a","note":"x"},"data":"a"}
+{"input":{"name":"absent","note":""},"error":{"status":404,"type":"not_found","message":"No such thing."}}
+{"input":{"name":"","note":"no name"},"error":{"status":0,"type":"empty_cell","message":"{name} is empty"}}
+{"input":{"name":"flaky","note":""},`
+	s.run(exitUnfinished, args...).said("line 4: {name} is empty").said("3 of 4 rows are done, 2 of them with an error")
+	wantEqual(t, s.read("out.jsonl"), settled+`"error":{"status":500,"type":"internal_error","message":"Oops."}}`+"\n")
+
+	healthy.Store(true)
+	before := s.api.Counts().Served
+	s.run(0, args...)
+	wantEqual(t, s.read("out.jsonl"), settled+`"data":"flaky"}`+"\n")
+	s.wantCalls(before + 1)
+}
+
+func TestBulkChecksTheWholeFileFirst(t *testing.T) {
+	s := newShell(t, unifapitest.Config{})
+	for cell, cause := range map[string]string{"1.23457E+18": "rounded", "..": "not a valid path", "caf\xe9": "not Unicode"} {
+		s.write("in.csv", "id\n"+strings.Repeat("1\n", 5000)+cell)
+		s.run(exitUsage, "bulk", "/x/users/{id}", "in.csv", "--out", "out.jsonl").said("in.csv, line 5002").said(cause)
+	}
+	s.run(exitUsage, "bulk", "/x/users/1", "in.csv").said("no {column}")
+	s.wantCalls(0)
+	s.wantFiles("in.csv")
+}
+
+func (s *shell) wantFiles(want ...string) {
+	s.t.Helper()
+	files, _ := os.ReadDir(s.dir)
+	var names []string
+	for _, file := range files {
+		names = append(names, file.Name())
+	}
+	wantEqual(s.t, fmt.Sprint(names), fmt.Sprint(want))
+}
+
+func TestBulkDryRun(t *testing.T) {
+	s := newShell(t, unifapitest.Config{})
+	var ids strings.Builder
+	for i := range 7000 {
+		fmt.Fprintln(&ids, 1+i%6001)
+	}
+	s.write("ids.txt", ids.String())
+	wantEqual(t, s.run(0, "bulk", "/x/users/{id}", "ids.txt", "--out", "out.jsonl", "--dry-run").stdout.String(),
+		"rows:           7000\ndistinct calls: 6001\nafter batching: 61\nleast time:     1m0s, at 60 calls a minute\n")
+	s.wantCalls(0)
+	s.wantFiles("ids.txt")
+}
+
+func TestBulkNeverOverwritesUnasked(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
+	args, output := s.letterJob(false)
+	s.run(0, args...)
+	s.wantFiles("list.txt", "out.jsonl")
+	s.write("out.jsonl", "edited")
+	s.run(exitUsage, args...).said("--overwrite")
+	s.run(exitUsage, "bulk", "/things/{name}", "list.txt", "--out", "list.txt", "--overwrite").said("is the input")
+	s.wantCalls(18)
+
+	s.api.SetCredits(0)
+	s.run(exitUnfinished, append(args, "--overwrite")...)
+	wantEqual(t, s.read("out.jsonl"), "edited")
+	s.api.SetCredits(100)
+	s.run(0, append(args, "--overwrite")...)
+	wantEqual(t, s.read("out.jsonl"), output)
+}
+
+func TestTwoRunsCannotWriteOneFile(t *testing.T) {
+	release := make(chan struct{})
+	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-release:
+		case <-t.Context().Done():
+		}
+		thingsAPI(w, r)
+	})})
+	args, output := s.letterJob(false)
+	first := s.start(s.command(args...))
+	waitUntil(t, "a call", func() bool { return s.api.Counts().Served > 0 })
+	s.run(exitUsage, args...).said("another run")
+	s.run(exitUsage, "bulk", "/other/{name}", "list.txt", "--overwrite", "--out", filepath.Join(s.dir, "out.jsonl")).said("another run")
+	close(release)
+	first.wait(0)
+	wantEqual(t, s.read("out.jsonl"), output)
+	s.wantCalls(18)
+}
+
+func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
+	for _, all := range []bool{false, true} {
+		for cause, flags := range map[string][]string{"402": nil, "limit": {"--max-credits", "8", "--per-call-credits", "2"}} {
+			t.Run(fmt.Sprintf("%s/all=%v", cause, all), func(t *testing.T) {
+				s := newShell(t, unifapitest.Config{Handler: thingsAPI, Quota: 1000})
+				if flags == nil {
+					s.api.SetCredits(8)
+				}
+				args, output := s.letterJob(all)
+				s.run(exitUnfinished, append(args, flags...)...).said(cause).said("Run the same command")
+				if charged := s.api.Counts().Charged; charged < 7 || charged > 8 {
+					t.Errorf("the first run spent %d of its 8 credits", charged)
+				}
+				for line := range strings.Lines(s.read("out.jsonl")) {
+					wantText(t, output, line)
+				}
+				s.api.SetCredits(1000)
+				s.run(0, args...)
+				wantEqual(t, s.read("out.jsonl"), output)
+				wantEqual(t, s.api.Counts().Charged, map[bool]int{false: 18, true: 36}[all])
+			})
+		}
+	}
+}
+
+func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
+	for _, flags := range [][]string{nil, {"--max-credits", "3"}} {
+		s := newShell(t, unifapitest.Config{Handler: thingsAPI})
+		if flags == nil {
+			s.api.SetCredits(3)
+		}
+		s.write("list.txt", "a")
+		args := []string{"bulk", "/lists/{name}", "list.txt", "--all"}
+		s.run(exitUnfinished, append(args, flags...)...)
+		s.api.SetCredits(100)
+		wantEqual(t, s.run(0, args...).stdout.String(), `{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}`+"\n")
+	}
+}
+
+func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 5})
+	args, _ := s.letterJob(false)
+	s.run(exitUnfinished, args...)
+	journal, output, served := s.read("out.jsonl.journal"), s.read("out.jsonl"), s.api.Counts().Served
+
+	s.run(exitUsage, append(args, "lang=en")...).said("another template")
+	s.run(exitUsage, append(args, "--all", "--overwrite")...).said("another template")
+	s.baseURL += "/v2"
+	s.run(exitUsage, args...).said("another base URL")
+	s.baseURL = s.api.URL
+	s.write("list.txt", "z")
+	s.run(exitUsage, args...).said("another input")
+	wantEqual(t, s.read("out.jsonl.journal"), journal)
+
+	for text, cause := range map[string]string{`{"unifapi_journal":2}` + "\n": "later release", "Dear diary": "not a journal"} {
+		s.write("out.jsonl.journal", text)
+		s.run(exitUsage, args...).said(cause)
+		wantEqual(t, s.read("out.jsonl.journal"), text)
+	}
+	wantEqual(t, s.read("out.jsonl"), output)
+	s.wantCalls(served)
+}
+
+// The pinned journal has a whole listing, one that failed for good, one that stopped after its
+// first page, and a last line that was cut off. It must never be edited.
+func TestBulkGoesOnFromAFormat1Journal(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
+	pinned, err := os.ReadFile("testdata/format1.journal")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Records refer to each other by offset, so the first line must keep its length.
+	const pinnedURL = `"http://127.0.0.1:18765"`
+	s.write("out.jsonl.journal", strings.Replace(string(pinned), pinnedURL, fmt.Sprintf("%-*q", len(pinnedURL), s.baseURL), 1))
+	s.write("list.txt", "a\nabsent\nb\nc\n")
+	s.run(0, "bulk", "/lists/{name}", "list.txt", "--all", "--out", "out.jsonl")
+	wantEqual(t, s.read("out.jsonl"), `{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}
+{"input":{"name":"absent"},"error":{"status":404,"type":"not_found","message":"No such list."}}
+{"input":{"name":"b"},"data":["b1","b2","b3","b4","b5","b6"]}
+{"input":{"name":"c"},"data":["c1","c2","c3","c4","c5","c6"]}
+`)
+	s.wantCalls(2 + 3)
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// readValues returns the values of a path's placeholders in a file, as "a,b|c,d".
+func readValues(t *testing.T, path, name, text string) (string, error) {
+	file := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	template, err := newTemplate(path, nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	in, err := readInput(file, template.columns)
+	if err != nil {
+		return "", err
+	}
+	defer in.close()
+	var rows []string
+	for r, err := range in.rows() {
+		if err != nil {
+			return "", err
+		}
+		rows = append(rows, strings.Join(r.values, ","))
+	}
+	return strings.Join(rows, "|"), nil
+}
+
+func TestInputAsPeopleSaveIt(t *testing.T) {
+	for name, text := range map[string]string{
+		"plain.csv":            "id,username\n1,ada\n2,bob\n",
+		"mark and CRLF.csv":    "\uFEFFid,username\r\n1,ada\r\n2,bob",
+		"lone CR.csv":          "id,username\r1,ada\r2,bob\r",
+		"semicolons.csv":       "sep=;\nid;note;username\n1;a, b, c;ada\n2;;bob\n",
+		"tabs.tsv":             "id\tnote\tusername\n1\t\tada\n2\t5\" nail\tbob\n",
+		"title.csv":            "Leads, May\n,,\n\nid,username,\n1,ada,\n2,bob,\n,,\n\n",
+		"case and spaces.csv":  " ID , UserName\n 1 ,\u00a0ada \n2, \"bob\"\n",
+		"at signs.csv":         "id,username\n1,@ada\n2,'@bob\n",
+		"kept as text.csv":     "id,username\n=\"1\",ada\n'2,bob\n",
+		"pasted.csv":           "id,username\n1,\u202a@ada\u202c\n2,bob\u200e\n",
+		"joined.csv":           "id,username\n1,ada\n\uFEFFid,username\n2,bob\n",
+		"lines in a cell.csv":  "id,bio,username\n1,\"a\r\n\"\"b\"\"\",ada\n2,,bob\n",
+		"damage elsewhere.csv": "id,username,bio\n1,ada,caf\uFFFD\n2,bob\n",
+		"UTF-16.txt":           "\xff\xfe" + strings.Join(strings.Split("id\tusername\r\n1\tada\r\n2\tbob", ""), "\x00") + "\x00",
+		"piped":                "username,id\nada,1\nbob,2\n",
+	} {
+		if got, err := readValues(t, "/a/{id}/{username}", name, text); got != "1,ada|2,bob" {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestPlainLists(t *testing.T) {
+	for text, want := range map[string]string{
+		"tea\n\n  Paris, France \n@home\n":       "tea|Paris, France|@home",
+		"\"exact, phrase\"\ntea\nx,y\n":          "\"exact, phrase\"|tea|x,y",
+		"Q\ntea\nq\n":                            "tea|q",
+		"My topics\n\nq\ntea\n":                  "tea",
+		"\"q\"\n\"tea\"\n":                       "tea",
+		"q\n\"Paris, France\"\n\"exact phrase\"": "Paris, France|\"exact phrase\"",
+	} {
+		if got, err := readValues(t, "/a/{q}", "list.txt", text); got != want {
+			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
+	}
+}
+
+func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
+	for _, c := range []struct{ name, text, want string }{
+		{"a.csv", "\n,,\n", "it is empty"},
+		{"a.csv", "Title\nname,city\nada,Oslo\n", `line 2: there is no column "id" among ["name" "city"]`},
+		{"piped", "name,city\nada,Oslo\n", `line 1: there is no column "id"`},
+		{"piped", "Title\nid\n1\n", `line 2: "id" could be a header or a value`},
+		{"a.csv", "id,ID\n1,2\n", `line 1: two columns are named "id"`},
+		{"a.csv", "id,city\n1,Oslo\n2,Z\xfcrich\n", "line 3: this is not Unicode"},
+		{"a.csv", "id\nZ\uFFFDrich\n", "line 2: {id} is \"Z\uFFFDrich\", in which a letter was lost"},
+		{"a.csv", "id,bio\n1,\"a\nb\"\n1.23457E+18,\n", "line 4: {id} is 1.23457E+18, a number that a spreadsheet has rounded"},
+		{"a.csv", "id;n\n1,23457E+18;1\n", "line 2: {id} is 1,23457E+18"},
+		{"a.csv", "id\n1.23457E18\n", "line 2: {id} is 1.23457E18"},
+		{"a.csv", "id\n\"1,234\"\n", "line 2: {id} is 1,234"},
+		{"a.csv", "id\n101.0\n", "line 2: {id} is 101.0"},
+		{"a.csv", "city,id\nParis, France,1\n", "line 2: it has 3 cells"},
+		{"a.csv", "id,bio\n1,\"open\n2,x\n", "line 2: a quote is not closed"},
+		{"a.csv", "id,size,bio\n1,5\" nail,\"open\n2,x,y\n", "line 2: a quote is not closed"},
+		{"a.csv", "id\n" + strings.Repeat("1", maxLine+1), "line 2: the line is over 1 MiB"},
+	} {
+		got, err := readValues(t, "/a/{id}", c.name, c.text)
+		if err == nil || !strings.Contains(err.Error(), c.want) || exitStatus(t.Context(), err) != exitUsage {
+			t.Errorf("%.60q: got %q, %v; want %q", c.text, got, err, c.want)
+		}
+	}
+}
+
+func TestEveryCellReachesTheOutput(t *testing.T) {
+	got := inputObject([]string{"a", "", "a", ""}, []string{"<\"é\">\n", "x", "y", ""})
+	wantEqual(t, string(got), `{"a":"<\"é\">\n","column 2":"x","column 3":"y"}`)
+}
