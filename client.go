@@ -143,12 +143,12 @@ func WithMaxRetries(n int) Option {
 	}
 }
 
-// WithMaxHold sets the longest wait that the client believes a response to need. A
+// WithMaxHold sets the longest wait that a response can impose on the client. A
 // 429 that asks for more is returned at once, and after d the client tries the key
 // again. The default is 10 minutes, the most 24 hours.
 //
 // It never cuts a silence of up to a minute short, or a hold that another client's calls are
-// waiting out. To limit how long one call waits, give that call a deadline.
+// waiting out. To limit how long one call waits, give it a deadline or use [WithMaxWait].
 func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {
 		c.maxHold = d

@@ -14,9 +14,10 @@ import (
 // call was never written to a connection, or drew nothing but 429s that were free.
 var ErrNotSent = errors.New("unifapi: call not sent")
 
-// DeadlineError reports that a call's deadline is too near for the wait that it
-// faces: for the quota, behind other calls, or in an outage. It matches [context.DeadlineExceeded], though it is returned
-// as soon as that is known and not when the deadline passes.
+// DeadlineError reports that a call's deadline, or the limit of [WithMaxWait], is too near
+// for the wait that it faces: for the quota, behind other calls, or in an outage. It matches
+// [context.DeadlineExceeded], though it is returned as soon as that is known and not when
+// the deadline passes.
 type DeadlineError struct {
 	// RetryAt is when the call's turn was expected to come, after those queued before it.
 	RetryAt time.Time

@@ -14,8 +14,8 @@ import (
 // own key that would fail for its deadline goes out on the spare key, which is paced like
 // any other, and kept as secret. Its answer is cached under the client's own key.
 //
-// A call with no deadline never uses the spare. This is for being available, and not a way
-// to more throughput, which is for the vendor to grant.
+// A call with no deadline never uses the spare. For more throughput, ask the vendor to
+// raise the key's quota.
 func WithSpareKey(key string) Option {
 	return func(c *config) error {
 		c.spareKey = func() string { return key }

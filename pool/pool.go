@@ -58,7 +58,8 @@ func newConfig(opts []Option) (config, error) {
 }
 
 // WithWorkers sets how many inputs are worked on at once, from 1 to 100,000.
-// The default is 64, enough to have a whole quota of 60 in flight.
+// The default is 64, enough to have a whole quota of 60 in flight. With
+// [unifapi.WithBatching], use about 1,000, so that the batches fill.
 func WithWorkers(n int) Option {
 	return func(c *config) { c.workers = n }
 }

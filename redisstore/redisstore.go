@@ -1,9 +1,10 @@
-// Package redisstore lets processes share a key's budget through Redis.
+// Package redisstore keeps budgets and cached answers in Redis, for processes to share.
 //
 //	client := unifapi.NewClient(key, unifapi.WithStore(redisstore.New(rdb)))
 //
 // It works with a single server, Sentinel and Cluster, from Redis 5 on. Redis
-// holds one small, expiring entry per key, named by a hash; it never sees the key.
+// holds one expiring entry for each key's budget and each cached answer, named by
+// a hash; it never sees the key.
 package redisstore
 
 import (

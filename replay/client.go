@@ -73,7 +73,8 @@ func WithUpstream(next http.RoundTripper) Option {
 // Client returns a unifapi client over the recording at path. It needs no key,
 // never waits, and never reaches the network. A missing or broken file fails
 // the test. So does a request that the file cannot answer, even if the code under
-// test ignores the error; to test such a request, use [Load].
+// test ignores the error; to test such a request, use [Load]. It ignores
+// [unifapi.WithBatching] and [unifapi.WithCache].
 //
 // With UNIFAPI_RECORD=1 a missing file is recorded instead, and with
 // UNIFAPI_RECORD=all any file is. The client then makes real calls with the key
