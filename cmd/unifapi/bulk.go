@@ -140,16 +140,18 @@ func (c *bulkCommand) execute(ctx context.Context, s *settings, b *bulkJob, inpu
 	if len(b.journal.latest) == 0 && stopped != nil { // there is nothing to keep
 		return errors.Join(stopped, b.journal.remove())
 	}
-	if err := to.write(b.writeRows); errors.Is(err, errReaderGone) {
-		return err
-	} else if err != nil {
+	err = to.write(b.writeRows)
+	if err != nil && !errors.Is(err, errReaderGone) {
 		stopped = errors.Join(stopped, fmt.Errorf("writing the output: %w", err))
 	}
 	if stopped == nil && open > 0 {
-		stopped = statusError{fmt.Errorf("%d rows failed in a way that may pass", open), exitUnfinished}
+		stopped = statusError{fmt.Errorf("%d rows failed for a reason that may be temporary", open), exitUnfinished}
 	}
 	if stopped != nil {
 		return fmt.Errorf("%w\nWhat was fetched is kept in %s. Run the same command to go on", stopped, to.journal)
+	}
+	if err != nil { // the reader has gone, so keep the rows for the next one
+		return err
 	}
 	return b.journal.remove()
 }

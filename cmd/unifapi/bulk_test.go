@@ -192,7 +192,9 @@ func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
 					t.Errorf("the first run spent %d of its 8 credits", charged)
 				}
 				for line := range strings.Lines(s.read("out.jsonl")) {
-					wantText(t, output, line)
+					if !strings.Contains(line, `"type":"unfinished"`) && !strings.Contains(line, `"type":"cut_short"`) {
+						wantText(t, output, line)
+					}
 				}
 				s.api.SetCredits(1000)
 				s.run(0, args...)
@@ -211,9 +213,55 @@ func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
 		}
 		s.write("list.txt", "a")
 		args := []string{"bulk", "/lists/{name}", "list.txt", "--all"}
-		s.run(exitUnfinished, append(args, flags...)...)
+		if output := s.run(exitUnfinished, append(args, flags...)...).stdout.String(); flags == nil {
+			wantText(t, output, `"data":["a1","a2","a3"],"error":{"status":200,"type":"cut_short"`)
+		}
 		s.api.SetCredits(100)
 		wantEqual(t, s.run(0, args...).stdout.String(), `{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}`+"\n")
+	}
+}
+
+func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 2})
+	s.write("list.txt", "a")
+	wantText(t, s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(), `"data":["a1","a2"],"error":{"status":0,"type":"unfinished"`)
+	s.api.SetCredits(100)
+	wantText(t, s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "2").stdout.String(), `"data":["a1","a2"],"error":{"status":200,"type":"cut_short"`)
+
+	cmd := s.command("bulk", "/lists/{name}", "list.txt", "--max-credits", "2")
+	reader, writer, _ := os.Pipe()
+	defer writer.Close()
+	cmd.Stdout = writer
+	reader.Close()
+	s.start(cmd).wait(exitUnfinished).said("Run the same command")
+}
+
+func TestAllOnWhatIsNoListing(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: echoAPI, Quota: 1000})
+	var ids strings.Builder
+	for i := range 500 {
+		fmt.Fprintln(&ids, 1+i)
+	}
+	s.write("ids.txt", ids.String())
+	s.run(exitUsage, "bulk", "/x/users/{id}", "ids.txt", "--all").said("--all is for listings")
+	s.run(exitUsage, "call", "/x/users/1", "--all").said("--all is for listings")
+	s.wantCalls(0)
+
+	s.run(exitFailed, "call", "/things/1", "--all").said(`"Path":"/things/1"`)
+	output := s.run(exitFailed, "bulk", "/things/{id}", "ids.txt", "--all").said("--all is for listings").stdout.String()
+	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-1; kept != served || served > callWorkers {
+		t.Errorf("%d answers were bought, and %d kept", served, kept)
+	}
+}
+
+func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
+	for status, body := range map[int]string{200: `{"message":"maintenance"}`, 403: `{"error":{"type":"forbidden"}}`, 502: `{"error":{"type":"network_error"}}`} {
+		s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			fmt.Fprint(w, body)
+		})})
+		s.write("list.txt", "a")
+		s.run(exitUnfinished, "bulk", "/things/{name}", "list.txt").said("may be temporary")
 	}
 }
 

@@ -34,8 +34,10 @@ func (c *callCommand) Run(ctx context.Context, s *settings) error {
 	if r.body, err = readData(c.Data); err != nil {
 		return err
 	}
-	if _, err := r.inspect(); err != nil {
+	if info, err := r.inspect(); err != nil {
 		return usagef("%w", err)
+	} else if c.All && info.BatchSize > 1 {
+		return usagef("%w", errNoListing)
 	}
 	session, err := s.openOwn()
 	if err != nil {
@@ -90,7 +92,9 @@ func printRows(ctx context.Context, client *http.Client, r request) error {
 			_ = json.Compact(&lines, row) // it was just decoded
 			lines.WriteByte('\n')
 		}
-		if err != nil {
+		if odd, ok := errors.AsType[*unifapi.DecodeError](err); ok { // it was still paid for
+			return fmt.Errorf("a page is not one of a listing: %w; it was:\n%s", err, bytes.TrimSpace(odd.Body))
+		} else if err != nil {
 			return err
 		}
 		if _, err := lines.WriteTo(stdout{}); err != nil {

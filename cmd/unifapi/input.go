@@ -38,7 +38,8 @@ type input struct {
 	columns []column
 }
 
-// line is one of the first lines of an input that are not blank.
+// line is one of the first lines of an input that are not blank. If a quoted cell goes on
+// over several lines, they are joined, and have the number of the last.
 type line struct {
 	text   string
 	number int
@@ -101,7 +102,12 @@ func (in *input) copy(source io.Reader) (first []line, err error) {
 		}
 		_, _ = out.Write(text) // Flush reports any error
 		_ = out.WriteByte('\n')
-		if in.size += int64(len(text)) + 1; len(first) <= maxTitle && strings.Trim(trim(string(text)), ",;\t\" ") != "" {
+		in.size += int64(len(text)) + 1
+		switch last := len(first) - 1; {
+		case last >= maxTitle:
+		case last >= 0 && first[last].number == number-1 && number <= 2*maxTitle && first[last].endsInQuotes():
+			first[last] = line{first[last].text + "\n" + string(text), number, in.size}
+		case strings.Trim(trim(string(text)), ",;\t\" ") != "":
 			first = append(first, line{string(text), number, in.size})
 		}
 	}

@@ -48,6 +48,9 @@ func TestInputAsPeopleSaveIt(t *testing.T) {
 		"lines in a cell.csv":  "id,bio,username\n1,\"a\r\n\"\"b\"\"\",ada\n2,,bob\n",
 		"damage elsewhere.csv": "id,username,bio\n1,ada,caf\uFFFD\n2,bob\n",
 		"UTF-16.txt":           "\xff\xfe" + strings.Join(strings.Split("id\tusername\r\n1\tada\r\n2\tbob", ""), "\x00") + "\x00",
+		"title is a name.csv":  "Id,Username,\n,,\nnote,id,username\nx,1,ada\ny,2,bob\n",
+		"lines in a name.csv":  "id,username,\"Notes\r\n(long)\"\n1,ada,x\n2,bob,y\n",
+		"space after at.csv":   "id,username\n1,@ ada\n2,bob\n",
 		"piped":                "username,id\nada,1\nbob,2\n",
 	} {
 		if got, err := readValues(t, "/a/{id}/{username}", name, text); got != "1,ada|2,bob" {
@@ -76,6 +79,8 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "\n,,\n", "it is empty"},
 		{"a.csv", "Title\nname,city\nada,Oslo\n", `line 2: there is no column "id" among ["name" "city"]`},
 		{"piped", "name,city\nada,Oslo\n", `line 1: there is no column "id"`},
+		{"piped", "Title\nname,city\nada,Oslo\nbob,Rome\n", `line 2: there is no column "id"`},
+		{"a.csv", "id\n#N/A\n", "line 2: {id} is #N/A"},
 		{"piped", "Title\nid\n1\n", `line 2: "id" could be a header or a value`},
 		{"a.csv", "id,ID\n1,2\n", `line 1: two columns are named "id"`},
 		{"a.csv", "id,city\n1,Oslo\n2,Z\xfcrich\n", "line 3: this is not Unicode"},
@@ -94,6 +99,12 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) || exitStatus(t.Context(), err) != exitUsage {
 			t.Errorf("%.60q: got %q, %v; want %q", c.text, got, err, c.want)
 		}
+	}
+}
+
+func TestAnyColumnInAPathHoldsIDs(t *testing.T) {
+	if got, err := readValues(t, "/x/tweets/{tweet}", "a.csv", "tweet\n1234.0\n"); err == nil {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -12,12 +11,12 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/pool"
 )
 
-// workers is enough to keep batches full at the documented quota.
-const workers = 1000
+// batchWorkers is enough to keep batches full at the documented quota. A job with no
+// batches has callWorkers, so that a stop finds few listings begun and not finished.
+const batchWorkers, callWorkers = 1000, 64
 
 // bulkJob is one call for each row of an input.
 type bulkJob struct {
@@ -38,6 +37,8 @@ type bulkJob struct {
 	// These count rows: those with a final result, those among them whose result is an
 	// error, and those whose error may pass.
 	rowsDone, rowsFailed, rowsOpen atomic.Int64
+	// listed is set once an answer has shown that the operation is a listing.
+	listed atomic.Bool
 }
 
 // rowCall is a row, and its call.
@@ -78,6 +79,9 @@ func (b *bulkJob) callOf(r row, index int) (rowCall, error) {
 	info, err := c.inspect()
 	if err != nil {
 		return c, b.input.errorAt(r.line, err)
+	}
+	if b.all && info.BatchSize > 1 {
+		return c, usagef("%w", errNoListing)
 	}
 	if c.id, c.batchSize = callID(info.Hash[:]), info.BatchSize; info.Sample {
 		binary.BigEndian.PutUint64(c.id[8:], uint64(index)) // each row buys a sample of its own
@@ -140,6 +144,10 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 		return r, err
 	}
 
+	workers := callWorkers
+	if b.apiCalls < b.distinct {
+		workers = batchWorkers
+	}
 	var stopped error
 	for result := range pool.Map(ctx, firstCalls, work, pool.WithWorkers(workers)) {
 		rows := int64(b.copies[result.Input.index])
@@ -158,80 +166,4 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 		return nil
 	}
 	return cmp.Or(context.Cause(ctx), stopped)
-}
-
-// jobStopper is an error that every further call would share.
-type jobStopper struct{ error }
-
-func (e jobStopper) Unwrap() error { return e.error }
-
-// fetch completes one call, and returns its last record. It also returns the call's error,
-// so that the pool can stop on those that it knows.
-func (b *bulkJob) fetch(ctx context.Context, client *http.Client, c rowCall) (record, error) {
-	r, _, err := b.journal.last(c.id)
-	if err != nil {
-		return record{Open: true}, jobStopper{err}
-	}
-	if !r.Open {
-		return r, nil
-	}
-	if !b.all {
-		resp, err := c.fetch(ctx, client)
-		if err != nil {
-			return b.fail(c.id, "", err)
-		}
-		return b.save(record{Call: c.id, Data: resp.Data})
-	}
-	for page, err := range c.pages(ctx, client, r.Next) {
-		if err != nil {
-			return b.fail(c.id, page.Next, err)
-		}
-		if page.Billing.TruncatedDueToBalance {
-			continue // its error follows, and it will be bought again whole
-		}
-		rows := encodeLine(append([]json.RawMessage{}, page.Items...))
-		if r, err = b.save(record{Call: c.id, Data: rows, Open: !page.Last, Next: page.Next}); err != nil {
-			return r, err
-		}
-	}
-	return r, nil
-}
-
-func (b *bulkJob) save(r record) (record, error) {
-	if err := b.journal.add(r); err != nil {
-		return record{Open: true}, jobStopper{fmt.Errorf("writing the journal: %w", err)}
-	}
-	return r, nil
-}
-
-// fail notes a call's error, unless it is the job's and not this call's.
-func (b *bulkJob) fail(id callID, next string, err error) (record, error) {
-	r := record{Call: id, Next: next, Open: true, Error: &failure{Type: "network_error", Message: err.Error()}}
-	api, answered := errors.AsType[*unifapi.Error](err)
-	odd, undecodable := errors.AsType[*unifapi.DecodeError](err)
-	switch {
-	case errors.Is(err, pool.ErrStopped):
-		return record{Open: true}, err
-	case outOfCredits(err) || answered && api.StatusCode == http.StatusUnauthorized:
-		return record{Open: true}, jobStopper{err}
-	case answered:
-		r.Error, r.Open = &failure{api.StatusCode, cmp.Or(api.Type, "http_error"), api.Message}, mayPass(api)
-	case undecodable: // whole JSON would be the same next time, but a body that broke off would not
-		r.Error, r.Open = &failure{http.StatusOK, "unreadable_answer", odd.Error()}, !json.Valid(odd.Body)
-	case errors.Is(err, unifapi.ErrBrokenPaging):
-		r.Error, r.Open = &failure{http.StatusOK, "broken_paging", err.Error()}, false
-	}
-	r, saveErr := b.save(r)
-	return r, cmp.Or(saveErr, err)
-}
-
-// mayPass reports whether a failed call is worth making again in a later run.
-func mayPass(e *unifapi.Error) bool {
-	switch e.Type {
-	case "upstream_error", "response_shape_error": // the vendor says that these are not
-		return false
-	case "": // it was not the API that answered
-		return true
-	}
-	return e.StatusCode >= 500 || e.StatusCode == http.StatusTooManyRequests
 }

@@ -43,7 +43,8 @@ func (id *callID) UnmarshalText(text []byte) error {
 
 // record is what became of a call, or of one page of its listing.
 type record struct {
-	Call  callID          `json:"call"`
+	Call callID `json:"call"`
+	// Data that comes with an Error counts only until the call's next record.
 	Data  json.RawMessage `json:"data,omitempty"`
 	Error *failure        `json:"error,omitempty"`
 	// Open is true if the call has more to fetch, or failed in a way that may pass. A
@@ -59,6 +60,8 @@ type failure struct {
 	Status  int    `json:"status"`
 	Type    string `json:"type"`
 	Message string `json:"message"`
+	// Answer is what the API sent, if that was paid for and could not be used.
+	Answer json.RawMessage `json:"answer,omitempty"`
 }
 
 // journal is a job's progress. Records are only ever added, each as soon as it is known. It

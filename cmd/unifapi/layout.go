@@ -58,6 +58,7 @@ func findLayout(first []line, extension string, columns []column) (layout, error
 		case err != nil:
 			return found, fmt.Errorf("line %d: %w", l.number, err)
 		case !ok:
+		case len(found.positions) == countFilled(cells) && hasWiderHeader(first[i+1:], extension, columns): // this is a title
 		case table || len(cells) > 1 || strings.Contains(l.text, `"`):
 			return found, nil
 		case i == 0 || l.number > first[i-1].number+1: // a title has an empty line below it
@@ -68,16 +69,19 @@ func findLayout(first []line, extension string, columns []column) (layout, error
 		}
 	}
 
-	// The likeliest header is the widest line. If all lines are as wide, this is no list.
-	widest, widths := first[0], map[int]bool{}
+	// The likeliest header is the widest line. If most lines have several cells, this is no list.
+	widest, split := first[0], 0
 	_, names := widest.cells(extension)
 	for _, l := range first {
 		_, cells := l.cells(extension)
-		if widths[len(cells)] = true; len(cells) > len(names) {
+		if len(cells) > 1 {
+			split++
+		}
+		if len(cells) > len(names) {
 			widest, names = l, cells
 		}
 	}
-	if !table && len(columns) == 1 && (len(names) == 1 || len(widths) > 1 || len(first) == 1) {
+	if !table && len(columns) == 1 && (2*split <= len(first) || len(first) == 1) {
 		return layout{names: []string{columns[0].name}, positions: []int{0}}, nil
 	}
 	missing := slices.IndexFunc(columns, func(c column) bool {
@@ -85,6 +89,29 @@ func findLayout(first []line, extension string, columns []column) (layout, error
 	})
 	return layout{}, fmt.Errorf("line %d: there is no column %q among %.40q; add a header that names it, or change the placeholder",
 		widest.number, columns[max(missing, 0)].name, names)
+}
+
+func countFilled(cells []string) int {
+	return len(slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return trim(cell) == "" }))
+}
+
+// hasWiderHeader reports whether one of lines names the columns, and others too.
+func hasWiderHeader(lines []line, extension string, columns []column) bool {
+	return slices.ContainsFunc(lines, func(l line) bool {
+		_, cells := l.cells(extension)
+		ok, _ := new(layout).match(cells, columns)
+		return ok && countFilled(cells) > len(columns)
+	})
+}
+
+// endsInQuotes reports whether the line ends inside a quoted cell, which then goes on in the
+// next line.
+func (l line) endsInQuotes() bool {
+	return slices.ContainsFunc([]rune(",;\t|"), func(delimiter rune) bool {
+		_, asItIs := newCSVReader(strings.NewReader(l.text), delimiter).Read()
+		_, closed := newCSVReader(strings.NewReader(l.text+`"`), delimiter).Read()
+		return asItIs != nil && closed == nil
+	})
 }
 
 // listValue returns the value on a line of a plain list. A list with a header may be a CSV file

@@ -48,7 +48,7 @@ const description = `An unofficial client for UnifAPI that uses all of a key's q
 
 The key is read from UNIFAPI_API_KEY, and the API's address from UNIFAPI_BASE_URL if that is set. Runs on one machine share a budget through a file in UNIFAPI_STATE_DIR, or else in your cache folder.
 
-Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; 3 unfinished, for lack of credits or for failures that may pass; 130 interrupted.`
+Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; 3 unfinished, for lack of credits or for failures that may be temporary; 130 interrupted.`
 
 type commandLine struct {
 	settings

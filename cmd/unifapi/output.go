@@ -114,10 +114,13 @@ func (b *bulkJob) writeRows(w *bufio.Writer) error {
 		if err != nil {
 			return err
 		}
-		if c.empty != nil {
+		switch {
+		case c.empty != nil:
 			r.Error = &failure{Type: "empty_cell", Message: c.empty.Error()}
-		} else if !found || r.Open && r.Error == nil {
+		case !found:
 			continue
+		case r.Open && r.Error == nil:
+			r.Error = &failure{Type: "unfinished", Message: "The job stopped before the listing's last page."}
 		}
 		_, _ = w.WriteString(`{"input":`)
 		_, _ = w.Write(inputObject(b.input.names, c.cells))
@@ -145,12 +148,12 @@ func (b *bulkJob) writeListing(w *bufio.Writer, last record) error {
 		if err != nil {
 			return err
 		}
-		if len(r.Data) > len("[]") {
+		if len(r.Data) > len("[]") && r.Error == nil {
 			earlier = append(earlier, offset)
 		}
 		offset = r.Before
 	}
-	if last.Error != nil && len(earlier) == 0 {
+	if last.Data == nil && len(earlier) == 0 {
 		return nil
 	}
 	_, _ = w.WriteString(`,"data":[`)

@@ -231,7 +231,7 @@ func replyFailure(w http.ResponseWriter, _ *http.Request, err error) {
 	case errors.Is(err, unifapi.ErrNotSent):
 		replyError(w, http.StatusServiceUnavailable, "upstream_unavailable", err.Error())
 	default:
-		replyError(w, http.StatusBadGateway, "upstream_error", "The call may have been billed: "+err.Error())
+		replyError(w, http.StatusBadGateway, "network_error", "The call may have been billed: "+err.Error())
 	}
 }
 

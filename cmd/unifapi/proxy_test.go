@@ -285,7 +285,7 @@ func TestProxyReportsAnAnswerThatBreaksOff(t *testing.T) {
 	})})
 	p := startProxy(t, api.URL)
 	for _, way := range []string{"X-Way: shared", "Idempotency-Key: alone"} {
-		p.send("POST /a", "{}", adasKey, way).answer().wantError(502, "upstream_error", "may have been billed")
+		p.send("POST /a", "{}", adasKey, way).answer().wantError(502, "network_error", "may have been billed")
 	}
 	wantServed(t, api, 2)
 }

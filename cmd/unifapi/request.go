@@ -26,6 +26,8 @@ type request struct {
 	body  json.RawMessage
 }
 
+var errNoListing = errors.New("--all is for listings, and this operation does not give one")
+
 // field is one name=value of a query, as text.
 type field struct{ name, value string }
 

@@ -32,6 +32,8 @@ type column struct {
 	name string
 	// username is true if an @ before a value is to be dropped.
 	username bool
+	// id is true if the values are ids, which have no separators or decimals.
+	id bool
 }
 
 // pattern is a text in parts, each of which is literal text and then maybe a placeholder.
@@ -46,6 +48,9 @@ type part struct {
 func newTemplate(path string, fields []field, body []byte) (*template, error) {
 	t := new(template)
 	t.path = t.parse("", path, func(string) func(string) string { return url.PathEscape })
+	for i := range t.columns {
+		t.columns[i].id = true // as is anything in a path
+	}
 	asText := func(string) func(string) string { return func(value string) string { return value } }
 	for _, f := range fields {
 		t.fields = append(t.fields, struct{ name, value pattern }{t.parse("", f.name, asText), t.parse(f.name, f.value, asText)})
@@ -69,7 +74,7 @@ func (t *template) parse(label, text string, escapeAfter func(before string) fun
 		name, before := text[at[2]:at[3]], text[:at[0]]
 		i := slices.IndexFunc(t.columns, func(c column) bool { return sameName(c.name, name) })
 		if i < 0 {
-			i, t.columns = len(t.columns), append(t.columns, column{name: name})
+			i, t.columns = len(t.columns), append(t.columns, column{name: name, id: idName.MatchString(name)})
 		}
 		t.columns[i].username = t.columns[i].username || usernamePlace.MatchString(name) || usernamePlace.MatchString(label+before)
 		p, done = append(p, part{text[done:at[0]], i, escapeAfter(before)}), at[1]
@@ -122,8 +127,9 @@ var (
 	// rounded matches a long number as a spreadsheet shows it, with its last digits lost.
 	rounded = regexp.MustCompile(`^\d([.,]\d+)?[eE]\+\d+$`)
 	// formattedID matches a whole number that has been given separators, decimals or an exponent.
-	formattedID = regexp.MustCompile(`^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]0+)?$|^\d+[.,]0+$|^\d[.,]\d+[eE]\d+$`)
-	idName      = regexp.MustCompile(`(?i:^id|[ _-]id)$|[a-z](Id|ID)$`)
+	formattedID   = regexp.MustCompile(`^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]0+)?$|^\d+[.,]0+$|^\d[.,]\d+[eE]\d+$`)
+	idName        = regexp.MustCompile(`(?i:^id|[ _-]id)$|[a-z](Id|ID)$`)
+	formulaErrors = []string{"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"}
 	// keptAsText matches the ways in which a spreadsheet is told that digits are text.
 	keptAsText = regexp.MustCompile(`^="(.*)"$|^'(\d+)$`)
 )
@@ -134,15 +140,17 @@ func (c column) clean(cell string) (string, error) {
 		cell = keptAsText.ReplaceAllString(cell, "$1$2")
 	}
 	if c.username {
-		cell = strings.TrimPrefix(strings.TrimPrefix(cell, "'@"), "@") // Excel needs the ' to take @ as text
+		cell = trim(strings.TrimPrefix(strings.TrimPrefix(cell, "'@"), "@")) // Excel needs the ' to take @ as text
 	}
 	switch {
 	case strings.ContainsRune(cell, unicode.ReplacementChar):
 		return "", fmt.Errorf(`{%s} is %q, in which a letter was lost; get the file again from its source, as "CSV UTF-8"`, c.name, cell)
+	case slices.Contains(formulaErrors, cell):
+		return "", fmt.Errorf("{%s} is %s, the error of a spreadsheet's formula; correct or empty the cell", c.name, cell)
 	case cell == "" || cell[0] < '0' || cell[0] > '9':
 	case rounded.MatchString(cell):
 		return "", fmt.Errorf("{%s} is %s, a number that a spreadsheet has rounded; get the column again from its source, formatted as text", c.name, cell)
-	case formattedID.MatchString(cell) && idName.MatchString(c.name):
+	case formattedID.MatchString(cell) && c.id:
 		return "", fmt.Errorf("{%s} is %s, an id that a spreadsheet has formatted as a number; format the column as text", c.name, cell)
 	}
 	return cell, nil

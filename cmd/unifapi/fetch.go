@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/pool"
+)
+
+// finalErrors are the API's types of error that a later run would only get again.
+var finalErrors = []string{"validation_error", "invalid_id", "not_found", "upstream_error", "response_shape_error"}
+
+// jobStopper is an error that every further call would share.
+type jobStopper struct{ error }
+
+func (e jobStopper) Unwrap() error { return e.error }
+
+// fetch completes one call, and returns its last record. It also returns the call's error,
+// so that the pool can stop on those that it knows.
+func (b *bulkJob) fetch(ctx context.Context, client *http.Client, c rowCall) (record, error) {
+	r, _, err := b.journal.last(c.id)
+	if err != nil {
+		return record{Open: true}, jobStopper{err}
+	}
+	if !r.Open {
+		return r, nil
+	}
+	if !b.all {
+		resp, err := c.fetch(ctx, client)
+		switch {
+		case errors.Is(err, unifapi.ErrTruncated):
+			return b.keepCut(record{Call: c.id, Data: resp.Data}, err)
+		case err != nil:
+			return b.fail(c.id, "", err)
+		}
+		return b.save(record{Call: c.id, Data: resp.Data})
+	}
+	for page, err := range c.pages(ctx, client, r.Next) {
+		if err != nil {
+			return b.fail(c.id, page.Next, err)
+		}
+		b.listed.Store(true)
+		rows := encodeLine(append([]json.RawMessage{}, page.Items...))
+		if page.Billing.TruncatedDueToBalance { // its error follows
+			r, err = b.keepCut(record{Call: c.id, Data: rows, Next: r.Next}, nil)
+		} else {
+			r, err = b.save(record{Call: c.id, Data: rows, Open: !page.Last, Next: page.Next})
+		}
+		if err != nil {
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+func (b *bulkJob) save(r record) (record, error) {
+	if err := b.journal.add(r); err != nil {
+		return record{Open: true}, jobStopper{fmt.Errorf("writing the journal: %w", err)}
+	}
+	return r, nil
+}
+
+// keepCut saves a page that may have been cut short, to be shown until a later run buys it
+// whole. It stops the job with cause, if that is not nil.
+func (b *bulkJob) keepCut(r record, cause error) (record, error) {
+	r.Open, r.Error = true, &failure{Status: http.StatusOK, Type: "cut_short", Message: "The credits ran out, so the last page may be incomplete."}
+	r, err := b.save(r)
+	if err == nil && cause != nil {
+		err = jobStopper{cause}
+	}
+	return r, err
+}
+
+// fail notes a call's error, unless it is the job's and not this call's.
+func (b *bulkJob) fail(id callID, next string, err error) (record, error) {
+	r := record{Call: id, Next: next, Open: true, Error: &failure{Type: "network_error", Message: err.Error()}}
+	api, answered := errors.AsType[*unifapi.Error](err)
+	odd, undecodable := errors.AsType[*unifapi.DecodeError](err)
+	switch {
+	case errors.Is(err, pool.ErrStopped):
+		return record{Open: true}, err
+	case outOfCredits(err) || answered && api.StatusCode == http.StatusUnauthorized:
+		return record{Open: true}, jobStopper{err}
+	case answered:
+		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
+		r.Open = !slices.Contains(finalErrors, api.Type)
+	case undecodable:
+		r.Error = &failure{Status: http.StatusOK, Type: "unreadable_answer", Message: odd.Error()}
+		// The API's own answer would be the same next time, unlike a gateway's or one that broke off.
+		if json.Valid(odd.Body) && (odd.RequestID != "" || odd.Billing.CreditsCharged > 0) {
+			r.Open, r.Error.Answer = false, odd.Body
+			if b.all && !b.listed.Load() {
+				err = jobStopper{fmt.Errorf("%w: %w", errNoListing, err)}
+			}
+		}
+	case errors.Is(err, unifapi.ErrBrokenPaging):
+		r.Error, r.Open = &failure{Status: http.StatusOK, Type: "broken_paging", Message: err.Error()}, false
+	}
+	r, saveErr := b.save(r)
+	return r, cmp.Or(saveErr, err)
+}
