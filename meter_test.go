@@ -274,7 +274,9 @@ func keepCalling(t *testing.T, call func(ctx context.Context, worker int) outcom
 	var workers sync.WaitGroup
 	for i := range 3 {
 		workers.Go(func() {
-			for time.Sleep(time.Duration(i) * 70 * ms); call(ctx, i).err == nil; {
+			time.Sleep(time.Duration(i) * 70 * ms)
+			for err := error(nil); err == nil; {
+				err = call(ctx, i).err
 			}
 		})
 	}

@@ -35,7 +35,7 @@ type bulkJob struct {
 	firstEmpty error
 
 	// These count rows: those with a final result, those among them whose result is an
-	// error, and those whose error may pass.
+	// error, and those whose error may be temporary.
 	rowsDone, rowsFailed, rowsOpen atomic.Int64
 	// listed is set once an answer has shown that the operation is a listing.
 	listed atomic.Bool

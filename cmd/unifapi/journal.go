@@ -47,7 +47,7 @@ type record struct {
 	// Data that comes with an Error counts only until the call's next record.
 	Data  json.RawMessage `json:"data,omitempty"`
 	Error *failure        `json:"error,omitempty"`
-	// Open is true if the call has more to fetch, or failed in a way that may pass. A
+	// Open is true if the call has more to fetch, or an error that may be temporary. A
 	// listing then goes on at Next.
 	Open bool   `json:"open,omitempty"`
 	Next string `json:"next,omitempty"`
