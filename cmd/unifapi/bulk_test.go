@@ -112,6 +112,11 @@ func TestBulkChecksTheWholeFileFirst(t *testing.T) {
 		s.write("in.csv", "id\n"+strings.Repeat("1\n", 5000)+cell)
 		s.run(exitUsage, "bulk", "/x/users/{id}", "in.csv", "--out", "out.jsonl").said("in.csv, line 5002").said(cause)
 	}
+	const cutIDs = "id\n12\n1234567890123450000\n1534567890123460000\n"
+	s.write("in.csv", cutIDs)
+	s.run(exitUsage, "bulk", "/x/users/{id}", "in.csv").said("line 3").said("only zeros after 15 digits")
+	s.write("in.csv", cutIDs+"1534567890123461234\n")
+	s.run(0, "bulk", "/x/users/{id}", "in.csv", "--dry-run")
 	s.run(exitUsage, "bulk", "/x/users/1", "in.csv").said("no {column}")
 	s.wantCalls(0)
 	s.wantFiles("in.csv")

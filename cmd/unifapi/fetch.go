@@ -24,13 +24,6 @@ func (e jobStopper) Unwrap() error { return e.error }
 // fetch completes one call, and returns its last record. It also returns the call's error,
 // so that the pool can stop on those that it knows.
 func (b *bulkJob) fetch(ctx context.Context, client *http.Client, c rowCall) (record, error) {
-	r, _, err := b.journal.last(c.id)
-	if err != nil {
-		return record{Open: true}, jobStopper{err}
-	}
-	if !r.Open {
-		return r, nil
-	}
 	if !b.all {
 		resp, err := c.fetch(ctx, client)
 		switch {
@@ -41,6 +34,7 @@ func (b *bulkJob) fetch(ctx context.Context, client *http.Client, c rowCall) (re
 		}
 		return b.save(record{Call: c.id, Data: resp.Data})
 	}
+	r := record{Open: true, Next: c.next}
 	for page, err := range c.pages(ctx, client, r.Next) {
 		if err != nil {
 			return b.fail(c.id, page.Next, err)

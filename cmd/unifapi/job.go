@@ -48,6 +48,8 @@ type rowCall struct {
 	index     int
 	id        callID
 	batchSize int
+	// next is where an earlier run left the call's listing.
+	next string
 	// empty is set if the row has no call, and says which of its cells is empty.
 	empty error
 }
@@ -92,9 +94,13 @@ func (b *bulkJob) callOf(r row, index int) (rowCall, error) {
 // plan checks every row, and finds those that make the same call.
 func (b *bulkJob) plan() error {
 	first, bySize := map[callID]int32{}, map[int]int{}
+	digits := make([]longIDs, len(b.template.columns))
 	for c, err := range b.calls() {
 		if err != nil {
 			return err
+		}
+		for i, value := range c.values {
+			digits[i].add(value, c.line)
 		}
 		b.copies = append(b.copies, 0)
 		if c.empty != nil {
@@ -109,6 +115,11 @@ func (b *bulkJob) plan() error {
 			bySize[c.batchSize]++
 		}
 		b.copies[at]++
+	}
+	for i, ids := range digits {
+		if err := ids.check(b.template.columns[i]); err != nil {
+			return b.input.errorAt(ids.line, err)
+		}
 	}
 	if b.distinct = len(first); b.distinct == 0 {
 		return cmp.Or(b.firstEmpty, usagef("%s has a header but no rows", b.input.name))
@@ -131,8 +142,20 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 				stop(err)
 				return
 			}
-			if b.copies[c.index] > 0 && !yield(c) {
+			if b.copies[c.index] == 0 {
+				continue
+			}
+			last, _, err := b.journal.last(c.id)
+			switch {
+			case err != nil || ctx.Err() != nil:
+				stop(err)
 				return
+			case !last.Open: // an earlier run completed it
+				b.count(c, last)
+			default:
+				if c.next = last.Next; !yield(c) {
+					return
+				}
 			}
 		}
 	}
@@ -150,20 +173,26 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 	}
 	var stopped error
 	for result := range pool.Map(ctx, firstCalls, work, pool.WithWorkers(workers)) {
-		rows := int64(b.copies[result.Input.index])
-		switch r := result.Value; {
-		case errors.Is(result.Err, pool.ErrStopped):
+		if errors.Is(result.Err, pool.ErrStopped) {
 			stopped = cmp.Or(stopped, result.Err)
-		case r.Open && r.Error != nil:
-			b.rowsOpen.Add(rows)
-		case !r.Open:
-			if b.rowsDone.Add(rows); r.Error != nil {
-				b.rowsFailed.Add(rows)
-			}
+		} else {
+			b.count(result.Input, result.Value)
 		}
 	}
 	if int(b.rowsDone.Load()) == len(b.copies) {
 		return nil
 	}
 	return cmp.Or(context.Cause(ctx), stopped)
+}
+
+// count adds the rows that make a call to the job's totals, by the call's last record.
+func (b *bulkJob) count(c rowCall, last record) {
+	switch rows := int64(b.copies[c.index]); {
+	case last.Open && last.Error != nil:
+		b.rowsOpen.Add(rows)
+	case !last.Open:
+		if b.rowsDone.Add(rows); last.Error != nil {
+			b.rowsFailed.Add(rows)
+		}
+	}
 }

@@ -123,7 +123,10 @@ func helpWithExamples(options kong.HelpOptions, ctx *kong.Context) error {
 }
 
 // note tells the user something, on a line of standard error.
-func note(format string, args ...any) { fmt.Fprintf(os.Stderr, "unifapi: "+format+"\n", args...) }
+func note(format string, args ...any) {
+	endBarLine()
+	fmt.Fprintf(os.Stderr, "unifapi: "+format+"\n", args...)
+}
 
 // statusError is an error with an exit status of its own.
 type statusError struct {

@@ -59,11 +59,12 @@ func TestBulkGoesOnAfterASignal(t *testing.T) {
 	// The program would inherit a SIGHUP that these tests were started to ignore.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
+	t.Cleanup(func() { signal.Stop(hangups) })
 
 	for _, all := range []bool{false, true} {
 		for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
 			t.Run(fmt.Sprintf("%v/all=%v", sig, all), func(t *testing.T) {
+				t.Parallel()
 				s, p, release := stalledJob(t, all, ":")
 				boughtTwice := 0
 				if p.signal(sig); sig == syscall.SIGKILL {
@@ -89,6 +90,7 @@ func TestBulkGoesOnAfterASignal(t *testing.T) {
 }
 
 func TestBulkOutlivesItsTerminalUnderNohup(t *testing.T) {
+	t.Parallel()
 	s, p, release := stalledJob(t, false, "trap '' HUP")
 	p.signal(syscall.SIGHUP)
 	release()
