@@ -70,9 +70,9 @@ type Event struct {
 	Credits float64
 }
 
-// WithHook calls hook for each [Event]. It runs on the goroutine that makes
-// the call, so it must be quick and safe for concurrent use. It may
-// call [Transport.Snapshot]. Each use of the option adds a hook.
+// WithHook calls hook for each [Event]. It runs on the caller's goroutine, or on that
+// of a shared call, so it must be quick and safe for concurrent use. It may call
+// [Transport.Snapshot]. Each use of the option adds a hook.
 func WithHook(hook func(Event)) Option {
 	return func(c *config) error {
 		if hook == nil {
