@@ -130,12 +130,19 @@ func (r *reserve) Take() bool {
 	if r.cap, _ = r.offer(); r.cap > 0 { // Ask reports the error
 		m.reserved += r.cap
 		m.reserves++
-		r.yieldTurn()
 	}
 	return r.cap > 0
 }
 
-// yieldTurn lets the calls that wait behind r go on.
+// admitted notes that r's call has its slot. Until then it keeps its turn, since a store
+// can take several tries to hand one out.
+func (r *reserve) admitted() {
+	r.meter.mu.Lock()
+	defer r.meter.mu.Unlock()
+	r.yieldTurn()
+}
+
+// yieldTurn lets the calls that wait behind r go on. The meter is locked.
 func (r *reserve) yieldTurn() {
 	if m := r.meter; m.next == r {
 		m.next = nil

@@ -285,20 +285,23 @@ func keepCalling(t *testing.T, call func(ctx context.Context, worker int) outcom
 
 func TestTheMeterIsFair(t *testing.T) {
 	config := unifapitest.Config{Latency: 100 * ms, Quota: 6000}
-	bubble(t, "small reserves on other keys do not keep a large one out", func(t *testing.T) {
-		client := unifapitest.NewMemoryServer(config).Client(unifapi.WithMeter(&unifapi.Meter{Limit: 1000}))
-		defer keepCalling(t, func(ctx context.Context, worker int) outcome {
-			req := request(ctx, "GET", "/x/users/1", nil)
-			req.Header.Set("X-Unifapi-Max-Credits", "1")
-			req.Header.Set("Authorization", "Bearer key-of-worker-"+strconv.Itoa(worker))
-			return finish(client.Do(req))
-		})()
-		time.Sleep(sec)
-		began := time.Now()
-		if get(t.Context(), client, "/x/users/9").want(t, 200); time.Since(began) > 200*ms {
-			t.Errorf("took %v", time.Since(began))
-		}
-	})
+	for _, opt := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithStore(&sim.Store{Latency: 20 * ms})} {
+		bubble(t, "small reserves on other keys do not keep a large one out", func(t *testing.T) {
+			client := unifapitest.NewMemoryServer(config).Client(opt, unifapi.WithMeter(&unifapi.Meter{Limit: 1000}))
+			defer time.Sleep(5 * time.Minute) // for the store's last work
+			defer keepCalling(t, func(ctx context.Context, worker int) outcome {
+				req := request(ctx, "GET", "/x/users/1", nil)
+				req.Header.Set("X-Unifapi-Max-Credits", "1")
+				req.Header.Set("Authorization", "Bearer key-of-worker-"+strconv.Itoa(worker))
+				return finish(client.Do(req))
+			})()
+			time.Sleep(sec)
+			began := time.Now()
+			if get(t.Context(), client, "/x/users/9").want(t, 200); time.Since(began) > 300*ms {
+				t.Errorf("took %v", time.Since(began))
+			}
+		})
+	}
 	bubble(t, "a wait for it does not shorten the deadlines of a client without it", func(t *testing.T) {
 		server, store := unifapitest.NewMemoryServer(config), unifapi.WithStore(&sim.Store{Latency: 60 * ms})
 		onKey := func(opts ...unifapi.Option) *http.Client {

@@ -58,6 +58,7 @@ func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err err
 	}
 	credits := math.Inf(1)
 	if c.reserve != nil {
+		c.reserve.admitted()
 		credits = c.reserve.cap
 		req = withCap(req, credits)
 	}
