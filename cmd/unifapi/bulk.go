@@ -147,6 +147,9 @@ func (c *bulkCommand) execute(ctx context.Context, s *settings, b *bulkJob, inpu
 	if stopped == nil && open > 0 {
 		stopped = statusError{fmt.Errorf("%d rows failed for a reason that may be temporary", open), exitUnfinished}
 	}
+	if b.isNoListing() {
+		return fmt.Errorf("%w\nIts answers are in the output, under error.answer. Delete %s, and leave --all out", stopped, to.journal)
+	}
 	if stopped != nil {
 		return fmt.Errorf("%w\nWhat was fetched is kept in %s. Run the same command to go on", stopped, to.journal)
 	}

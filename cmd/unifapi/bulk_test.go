@@ -241,6 +241,25 @@ func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
 	s.start(cmd).wait(exitUnfinished).said("Run the same command")
 }
 
+func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
+	var failing atomic.Bool
+	s := newShell(t, unifapitest.Config{Credits: 3, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if failing.Load() {
+			unifapitest.ReplyError(w, http.StatusServiceUnavailable, "upstream_unavailable", "Later.")
+			return
+		}
+		thingsAPI(w, r)
+	})})
+	s.write("list.txt", "a")
+	args := []string{"bulk", "/lists/{name}", "list.txt", "--all"}
+	s.run(exitUnfinished, args...)
+	s.api.SetCredits(100)
+	failing.Store(true)
+	wantText(t, s.run(exitUnfinished, args...).stdout.String(), `"data":["a1","a2","a3"],"error":{"status":503`)
+	failing.Store(false)
+	wantText(t, s.run(0, args...).stdout.String(), `"data":["a1","a2","a3","a4","a5","a6"]}`)
+}
+
 func TestAllOnWhatIsNoListing(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: echoAPI, Quota: 1000})
 	var ids strings.Builder
@@ -253,8 +272,10 @@ func TestAllOnWhatIsNoListing(t *testing.T) {
 	s.wantCalls(0)
 
 	s.run(exitFailed, "call", "/things/1", "--all").said(`"Path":"/things/1"`)
+	s.write("one.txt", "1")
+	s.run(exitFailed, "bulk", "/things/{id}", "one.txt", "--all").said("leave --all out")
 	output := s.run(exitFailed, "bulk", "/things/{id}", "ids.txt", "--all").said("--all is for listings").stdout.String()
-	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-1; kept != served || served > callWorkers {
+	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-2; kept != served || served > callWorkers+maxOddAnswers {
 		t.Errorf("%d answers were bought, and %d kept", served, kept)
 	}
 }

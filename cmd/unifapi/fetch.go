@@ -16,6 +16,9 @@ import (
 // finalErrors are the API's types of error that a later run would only get again.
 var finalErrors = []string{"validation_error", "invalid_id", "not_found", "upstream_error", "response_shape_error"}
 
+// maxOddAnswers is how many answers that are not pages it takes to stop a job with --all.
+const maxOddAnswers = 10
+
 // jobStopper is an error that every further call would share.
 type jobStopper struct{ error }
 
@@ -89,13 +92,21 @@ func (b *bulkJob) fail(id callID, next string, err error) (record, error) {
 		// The API's own answer would be the same next time, unlike a gateway's or one that broke off.
 		if json.Valid(odd.Body) && (odd.RequestID != "" || odd.Billing.CreditsCharged > 0) {
 			r.Open, r.Error.Answer = false, odd.Body
-			if b.all && !b.listed.Load() {
-				err = jobStopper{fmt.Errorf("%w: %w", errNoListing, err)}
+			if b.oddAnswers.Add(1) >= maxOddAnswers && b.isNoListing() {
+				err = jobStopper{errNoListing}
 			}
 		}
 	case errors.Is(err, unifapi.ErrBrokenPaging):
 		r.Error, r.Open = &failure{Status: http.StatusOK, Type: "broken_paging", Message: err.Error()}, false
 	}
+	if last, _, _ := b.journal.last(id); last.Error != nil { // a cut page stays until it is bought whole
+		r.Data = last.Data
+	}
 	r, saveErr := b.save(r)
 	return r, cmp.Or(saveErr, err)
+}
+
+// isNoListing reports whether a job with --all has had answers, and none that was a page.
+func (b *bulkJob) isNoListing() bool {
+	return b.all && b.oddAnswers.Load() > 0 && !b.listed.Load()
 }

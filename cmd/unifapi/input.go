@@ -38,8 +38,7 @@ type input struct {
 	columns []column
 }
 
-// line is one of the first lines of an input that are not blank. If a quoted cell goes on
-// over several lines, they are joined, and have the number of the last.
+// line is one of the first lines of an input that are not blank.
 type line struct {
 	text   string
 	number int
@@ -77,7 +76,16 @@ func readInput(name string, columns []column) (_ *input, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if in.layout, err = findLayout(first, strings.ToLower(filepath.Ext(name)), columns); err != nil {
+	extension := strings.ToLower(filepath.Ext(name))
+	var candidates []candidate
+	for _, l := range first {
+		following, err := io.ReadAll(io.NewSectionReader(in.file, l.end, maxLine))
+		if err != nil {
+			return nil, err
+		}
+		candidates = append(candidates, l.split(string(following), extension))
+	}
+	if in.layout, err = findLayout(candidates, extension, columns); err != nil {
 		return nil, usagef("%s: %w", in.name, err)
 	}
 	return in, in.checkQuotes()
@@ -102,12 +110,8 @@ func (in *input) copy(source io.Reader) (first []line, err error) {
 		}
 		_, _ = out.Write(text) // Flush reports any error
 		_ = out.WriteByte('\n')
-		in.size += int64(len(text)) + 1
-		switch last := len(first) - 1; {
-		case last >= maxTitle:
-		case last >= 0 && first[last].number == number-1 && number <= 2*maxTitle && first[last].endsInQuotes():
-			first[last] = line{first[last].text + "\n" + string(text), number, in.size}
-		case strings.Trim(trim(string(text)), ",;\t\" ") != "":
+		blank := func() bool { return strings.Trim(strings.ReplaceAll(trim(string(text)), `""`, ""), ",;\t ") == "" }
+		if in.size += int64(len(text)) + 1; len(first) <= maxTitle && !blank() {
 			first = append(first, line{string(text), number, in.size})
 		}
 	}

@@ -50,6 +50,9 @@ func TestInputAsPeopleSaveIt(t *testing.T) {
 		"UTF-16.txt":           "\xff\xfe" + strings.Join(strings.Split("id\tusername\r\n1\tada\r\n2\tbob", ""), "\x00") + "\x00",
 		"title is a name.csv":  "Id,Username,\n,,\nnote,id,username\nx,1,ada\ny,2,bob\n",
 		"lines in a name.csv":  "id,username,\"Notes\r\n(long)\"\n1,ada,x\n2,bob,y\n",
+		"open title.csv":       "\"Leads\nid,username\n1,ada\n2,bob\n",
+		"inches.tsv":           "id\tusername\tsize, \"in\n1\tada\t5\"\n2\tbob\n",
+		"name between.csv":     "id,\"\nNotes\n\",username\n1,x,ada\n2,y,bob\n",
 		"space after at.csv":   "id,username\n1,@ ada\n2,bob\n",
 		"piped":                "username,id\nada,1\nbob,2\n",
 	} {
@@ -63,6 +66,8 @@ func TestPlainLists(t *testing.T) {
 	for text, want := range map[string]string{
 		"tea\n\n  Paris, France \n@home\n":       "tea|Paris, France|@home",
 		"\"exact, phrase\"\ntea\nx,y\n":          "\"exact, phrase\"|tea|x,y",
+		"q\ntea\nq, research\nmilk\n":            "tea|q, research|milk",
+		"Q\n\nq\ntea\n":                          "tea",
 		"Q\ntea\nq\n":                            "tea|q",
 		"My topics\n\nq\ntea\n":                  "tea",
 		"\"q\"\n\"tea\"\n":                       "tea",
@@ -80,6 +85,7 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "Title\nname,city\nada,Oslo\n", `line 2: there is no column "id" among ["name" "city"]`},
 		{"piped", "name,city\nada,Oslo\n", `line 1: there is no column "id"`},
 		{"piped", "Title\nname,city\nada,Oslo\nbob,Rome\n", `line 2: there is no column "id"`},
+		{"piped", "Leads\nof today\nfor us\nname,city\nada,Oslo\n", `line 4: there is no column "id"`},
 		{"a.csv", "id\n#N/A\n", "line 2: {id} is #N/A"},
 		{"piped", "Title\nid\n1\n", `line 2: "id" could be a header or a value`},
 		{"a.csv", "id,ID\n1,2\n", `line 1: two columns are named "id"`},

@@ -39,6 +39,8 @@ type bulkJob struct {
 	rowsDone, rowsFailed, rowsOpen atomic.Int64
 	// listed is set once an answer has shown that the operation is a listing.
 	listed atomic.Bool
+	// oddAnswers counts the API's answers that could not be used.
+	oddAnswers atomic.Int64
 }
 
 // rowCall is a row, and its call.
@@ -146,6 +148,9 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 				continue
 			}
 			last, _, err := b.journal.last(c.id)
+			if last.Data != nil {
+				b.listed.Store(true)
+			}
 			switch {
 			case err != nil || ctx.Err() != nil:
 				stop(err)
@@ -179,7 +184,10 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 			b.count(result.Input, result.Value)
 		}
 	}
-	if int(b.rowsDone.Load()) == len(b.copies) {
+	switch {
+	case b.isNoListing():
+		return errNoListing
+	case int(b.rowsDone.Load()) == len(b.copies):
 		return nil
 	}
 	return cmp.Or(context.Cause(ctx), stopped)

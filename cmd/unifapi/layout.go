@@ -27,91 +27,106 @@ func newCSVReader(r io.Reader, delimiter rune) *csv.Reader {
 	return reader
 }
 
-// cells splits a line at whichever delimiter gives the most cells.
-func (l line) cells(extension string) (delimiter rune, cells []string) {
+// candidate is a line that may be the header, split into cells.
+type candidate struct {
+	line
+	delimiter rune
+	cells     []string
+}
+
+// split splits a line at whichever delimiter gives the most cells. If a quoted cell goes on
+// into the text that follows, the candidate has the number and the end of its last line.
+func (l line) split(following, extension string) (best candidate) {
 	delimiters := ",;\t|"
 	if extension == ".tsv" {
 		delimiters = "\t,;|"
 	}
 	for _, d := range delimiters {
-		r := newCSVReader(strings.NewReader(l.text), d)
-		r.LazyQuotes = true
-		if split, _ := r.Read(); len(split) > len(cells) {
-			delimiter, cells = d, split
+		c := candidate{line: l, delimiter: d}
+		r := newCSVReader(strings.NewReader(l.text+"\n"+following), d)
+		if cells, err := r.Read(); err == nil {
+			more := following[:int(r.InputOffset())-len(l.text)-1]
+			c.cells, c.number, c.end = cells, l.number+strings.Count(more, "\n"), l.end+int64(len(more))
+		} else { // its quotes are only text
+			r = newCSVReader(strings.NewReader(l.text), d)
+			r.LazyQuotes = true
+			c.cells, _ = r.Read()
+		}
+		if len(c.cells) > len(best.cells) {
+			best = c
 		}
 	}
-	return delimiter, cells
+	return best
+}
+
+// filled counts the cells that are not empty.
+func (c candidate) filled() int {
+	return len(slices.DeleteFunc(slices.Clone(c.cells), func(cell string) bool { return trim(cell) == "" }))
 }
 
 // findLayout finds the header among an input's first lines. That is the first of them that
 // names all of the template's columns. With none, a file that is not a .csv or a .tsv can
 // be a plain list.
-func findLayout(first []line, extension string, columns []column) (layout, error) {
+func findLayout(first []candidate, extension string, columns []column) (layout, error) {
 	if len(first) == 0 {
 		return layout{}, errors.New("it is empty")
 	}
 	table := extension == ".csv" || extension == ".tsv"
-	for i, l := range first {
-		delimiter, cells := l.cells(extension)
-		found := layout{delimiter: delimiter, header: l, skipped: i}
-		switch ok, err := found.match(cells, columns); {
+	for i, c := range first {
+		found := layout{delimiter: c.delimiter, header: c.line, skipped: i}
+		switch ok, err := found.match(c.cells, columns); {
 		case err != nil:
-			return found, fmt.Errorf("line %d: %w", l.number, err)
-		case !ok:
-		case len(found.positions) == countFilled(cells) && hasWiderHeader(first[i+1:], extension, columns): // this is a title
-		case table || len(cells) > 1 || strings.Contains(l.text, `"`):
+			return found, fmt.Errorf("line %d: %w", c.number, err)
+		case !ok || isTitle(c, first[i+1:], table, columns):
+		case table || len(c.cells) > 1 || strings.Contains(c.text, `"`):
 			return found, nil
-		case i == 0 || l.number > first[i-1].number+1: // a title has an empty line below it
+		case i == 0 || c.number > first[i-1].number+1: // a title has an empty line below it
 			found.delimiter = 0
 			return found, nil
 		default:
-			return found, fmt.Errorf("line %d: %q could be a header or a value; make it the first line, or add it there too", l.number, l.text)
+			return found, fmt.Errorf("line %d: %q could be a header or a value; make it the first line, or add it there too", c.number, c.text)
 		}
 	}
-
-	// The likeliest header is the widest line. If most lines have several cells, this is no list.
-	widest, split := first[0], 0
-	_, names := widest.cells(extension)
-	for _, l := range first {
-		_, cells := l.cells(extension)
-		if len(cells) > 1 {
-			split++
-		}
-		if len(cells) > len(names) {
-			widest, names = l, cells
-		}
-	}
-	if !table && len(columns) == 1 && (2*split <= len(first) || len(first) == 1) {
+	if !table && len(columns) == 1 && !looksLikeTable(first) {
 		return layout{names: []string{columns[0].name}, positions: []int{0}}, nil
 	}
+
+	// The likeliest header is the widest line.
+	widest := slices.MaxFunc(first, func(a, b candidate) int { return len(a.cells) - len(b.cells) })
 	missing := slices.IndexFunc(columns, func(c column) bool {
-		return !slices.ContainsFunc(names, func(name string) bool { return sameName(name, c.name) })
+		return !slices.ContainsFunc(widest.cells, func(name string) bool { return sameName(name, c.name) })
 	})
 	return layout{}, fmt.Errorf("line %d: there is no column %q among %.40q; add a header that names it, or change the placeholder",
-		widest.number, columns[max(missing, 0)].name, names)
+		widest.number, columns[max(missing, 0)].name, widest.cells)
 }
 
-func countFilled(cells []string) int {
-	return len(slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return trim(cell) == "" }))
+// isTitle reports whether c, which names the columns, is only a title above the real header.
+// That header is either the next line, or one that fills the cells that c leaves empty.
+func isTitle(c candidate, below []candidate, table bool, columns []column) bool {
+	if c.filled() > len(columns) {
+		return false
+	}
+	for i, other := range below {
+		next := i == 0 && (table || other.number > c.number+1)
+		wider := len(c.cells) > len(columns) && other.filled() > len(columns)
+		if ok, _ := new(layout).match(other.cells, columns); ok && (next || wider) {
+			return true
+		}
+	}
+	return false
 }
 
-// hasWiderHeader reports whether one of lines names the columns, and others too.
-func hasWiderHeader(lines []line, extension string, columns []column) bool {
-	return slices.ContainsFunc(lines, func(l line) bool {
-		_, cells := l.cells(extension)
-		ok, _ := new(layout).match(cells, columns)
-		return ok && countFilled(cells) > len(columns)
-	})
-}
-
-// endsInQuotes reports whether the line ends inside a quoted cell, which then goes on in the
-// next line.
-func (l line) endsInQuotes() bool {
-	return slices.ContainsFunc([]rune(",;\t|"), func(delimiter rune) bool {
-		_, asItIs := newCSVReader(strings.NewReader(l.text), delimiter).Read()
-		_, closed := newCSVReader(strings.NewReader(l.text+`"`), delimiter).Read()
-		return asItIs != nil && closed == nil
-	})
+// looksLikeTable reports whether most lines have several cells, once any titles are passed.
+func looksLikeTable(first []candidate) bool {
+	wide, narrow := 0, 0
+	for _, c := range first {
+		if len(c.cells) > 1 {
+			wide++
+		} else if wide > 0 {
+			narrow++
+		}
+	}
+	return wide > max(narrow, 1)
 }
 
 // listValue returns the value on a line of a plain list. A list with a header may be a CSV file
