@@ -53,8 +53,8 @@ func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
 	if err := b.plan(); err != nil {
 		return err
 	}
-	if n := b.input.skipped; n > 0 {
-		note("%s: the header is on line %d, and the text above it is ignored", b.input.name, b.input.header.number)
+	if b.input.skipped > 0 || strings.Contains(strings.Join(b.input.names, ""), "\n") {
+		note("%s: the header ends on line %d, and only the lines below it are rows", b.input.name, b.input.header.number)
 	}
 	if b.emptyRows > 0 {
 		note("%v; rows with an empty cell (%d) get an error and no call", b.firstEmpty, b.emptyRows)

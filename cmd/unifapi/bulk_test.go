@@ -260,6 +260,13 @@ func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
 	wantText(t, s.run(0, args...).stdout.String(), `"data":["a1","a2","a3","a4","a5","a6"]}`)
 }
 
+func TestBulkStopsAtACutPageWithCallsWaiting(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
+	s.write("list.txt", "a\nb\nc\nd\ne\nf\n")
+	output := s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "4").stdout.String()
+	wantEqual(t, fmt.Sprint(strings.Count(output, "\n"), strings.Count(output, "cut_short")), "2 1")
+}
+
 func TestAllOnWhatIsNoListing(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: echoAPI, Quota: 1000})
 	var ids strings.Builder
@@ -273,7 +280,9 @@ func TestAllOnWhatIsNoListing(t *testing.T) {
 
 	s.run(exitFailed, "call", "/things/1", "--all").said(`"Path":"/things/1"`)
 	s.write("one.txt", "1")
-	s.run(exitFailed, "bulk", "/things/{id}", "one.txt", "--all").said("leave --all out")
+	for range 2 {
+		s.run(exitFailed, "bulk", "/things/{id}", "one.txt", "--all").said("leave --all out")
+	}
 	output := s.run(exitFailed, "bulk", "/things/{id}", "ids.txt", "--all").said("--all is for listings").stdout.String()
 	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-2; kept != served || served > callWorkers+maxOddAnswers {
 		t.Errorf("%d answers were bought, and %d kept", served, kept)

@@ -30,7 +30,7 @@ func (b *bulkJob) fetch(ctx context.Context, client *http.Client, c rowCall) (re
 	if !b.all {
 		resp, err := c.fetch(ctx, client)
 		switch {
-		case errors.Is(err, unifapi.ErrTruncated):
+		case resp != nil && errors.Is(err, unifapi.ErrTruncated): // calls that the stop kept back match too
 			return b.keepCut(record{Call: c.id, Data: resp.Data}, err)
 		case err != nil:
 			return b.fail(c.id, "", err)

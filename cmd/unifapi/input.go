@@ -83,7 +83,7 @@ func readInput(name string, columns []column) (_ *input, err error) {
 		if err != nil {
 			return nil, err
 		}
-		candidates = append(candidates, l.split(string(following), extension))
+		candidates = append(candidates, l.split(string(following), extension, columns))
 	}
 	if in.layout, err = findLayout(candidates, extension, columns); err != nil {
 		return nil, usagef("%s: %w", in.name, err)

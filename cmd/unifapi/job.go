@@ -150,6 +150,8 @@ func (b *bulkJob) fetchAll(ctx context.Context, client *http.Client) error {
 			last, _, err := b.journal.last(c.id)
 			if last.Data != nil {
 				b.listed.Store(true)
+			} else if last.Error != nil && last.Error.Answer != nil {
+				b.oddAnswers.Add(1)
 			}
 			switch {
 			case err != nil || ctx.Err() != nil:

@@ -34,9 +34,10 @@ type candidate struct {
 	cells     []string
 }
 
-// split splits a line at whichever delimiter gives the most cells. If a quoted cell goes on
-// into the text that follows, the candidate has the number and the end of its last line.
-func (l line) split(following, extension string) (best candidate) {
+// split splits a line at the delimiter with which it names the columns, or else at the one
+// that gives the most cells. If a quoted cell goes on into the text that follows, the
+// candidate has the number and the end of its last line.
+func (l line) split(following, extension string, columns []column) (best candidate) {
 	delimiters := ",;\t|"
 	if extension == ".tsv" {
 		delimiters = "\t,;|"
@@ -52,11 +53,19 @@ func (l line) split(following, extension string) (best candidate) {
 			r.LazyQuotes = true
 			c.cells, _ = r.Read()
 		}
-		if len(c.cells) > len(best.cells) {
+		if c.names(columns) {
+			return c
+		} else if len(c.cells) > len(best.cells) {
 			best = c
 		}
 	}
 	return best
+}
+
+// names reports whether the cells name each of the columns.
+func (c candidate) names(columns []column) bool {
+	ok, _ := new(layout).match(c.cells, columns)
+	return ok
 }
 
 // filled counts the cells that are not empty.
@@ -74,10 +83,14 @@ func findLayout(first []candidate, extension string, columns []column) (layout, 
 	table := extension == ".csv" || extension == ".tsv"
 	for i, c := range first {
 		found := layout{delimiter: c.delimiter, header: c.line, skipped: i}
-		switch ok, err := found.match(c.cells, columns); {
+		ok, err := found.match(c.cells, columns)
+		if ok && err == nil {
+			ok, err = isHeader(first[i:], table, columns)
+		}
+		switch {
 		case err != nil:
 			return found, fmt.Errorf("line %d: %w", c.number, err)
-		case !ok || isTitle(c, first[i+1:], table, columns):
+		case !ok:
 		case table || len(c.cells) > 1 || strings.Contains(c.text, `"`):
 			return found, nil
 		case i == 0 || c.number > first[i-1].number+1: // a title has an empty line below it
@@ -100,29 +113,34 @@ func findLayout(first []candidate, extension string, columns []column) (layout, 
 		widest.number, columns[max(missing, 0)].name, widest.cells)
 }
 
-// isTitle reports whether c, which names the columns, is only a title above the real header.
-// That header is either the next line, or one that fills the cells that c leaves empty.
-func isTitle(c candidate, below []candidate, table bool, columns []column) bool {
-	if c.filled() > len(columns) {
-		return false
-	}
-	for i, other := range below {
-		next := i == 0 && (table || other.number > c.number+1)
-		wider := len(c.cells) > len(columns) && other.filled() > len(columns)
-		if ok, _ := new(layout).match(other.cells, columns); ok && (next || wider) {
-			return true
+// isHeader reports whether the first of lines, which names the columns, is the header. It may
+// instead be a title, if it holds nothing else and a later line names them too.
+func isHeader(lines []candidate, table bool, columns []column) (bool, error) {
+	top := lines[0]
+	for i := 1; i < len(lines) && lines[i-1].filled() <= len(columns); i++ {
+		c := lines[i]
+		afterGap := c.number > lines[i-1].number+1
+		switch {
+		case !c.names(columns):
+		case i == 1 && (table || afterGap || looksLikeTable(lines)):
+			return false, nil
+		case c.filled() > len(columns) && (afterGap || len(top.cells) > len(columns)):
+			return false, nil
+		case afterGap && len(top.cells) == 1: // a wider header that is repeated is skipped later
+			return false, fmt.Errorf("either this or line %d could be the header; delete the one that is not", c.number)
 		}
 	}
-	return false
+	return true, nil
 }
 
-// looksLikeTable reports whether most lines have several cells, once any titles are passed.
+// looksLikeTable reports whether most lines have several cells. A few titles do not count.
 func looksLikeTable(first []candidate) bool {
+	const usualTitles = 3
 	wide, narrow := 0, 0
-	for _, c := range first {
+	for i, c := range first {
 		if len(c.cells) > 1 {
 			wide++
-		} else if wide > 0 {
+		} else if wide > 0 || i >= usualTitles {
 			narrow++
 		}
 	}

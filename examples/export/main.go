@@ -13,6 +13,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -22,7 +23,6 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -155,7 +155,7 @@ func (l *line) fill(ctx context.Context, client *http.Client) error {
 
 // create writes lines to a new file, which appears whole or not at all.
 func create(path string, lines []line) error {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	file, err := os.Create(path + "." + rand.Text())
 	if err != nil {
 		return err
 	}
