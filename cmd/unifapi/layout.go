@@ -116,35 +116,40 @@ func findLayout(first []candidate, extension string, columns []column) (layout, 
 // isHeader reports whether the first of lines, which names the columns, is the header. It may
 // instead be a title, if it holds nothing else and a later line names them too.
 func isHeader(lines []candidate, table bool, columns []column) (bool, error) {
-	top := lines[0]
-	for i := 1; i < len(lines) && lines[i-1].filled() <= len(columns); i++ {
+	top, fullest := lines[0], 0
+	for i := 1; i < len(lines) && top.filled() == len(columns); i++ {
 		c := lines[i]
-		afterGap := c.number > lines[i-1].number+1
+		fullest = max(fullest, lines[i-1].filled())
+		afterGap, padded := c.number > lines[i-1].number+1, len(top.cells) > len(columns)
 		switch {
 		case !c.names(columns):
 		case i == 1 && (table || afterGap || looksLikeTable(lines)):
 			return false, nil
-		case c.filled() > len(columns) && (afterGap || len(top.cells) > len(columns)):
+		case (afterGap || padded) && c.filled() > fullest:
 			return false, nil
-		case afterGap && len(top.cells) == 1: // a wider header that is repeated is skipped later
+		case (afterGap || padded) && c.filled() > len(columns), afterGap && len(top.cells) == 1:
 			return false, fmt.Errorf("either this or line %d could be the header; delete the one that is not", c.number)
 		}
 	}
 	return true, nil
 }
 
-// looksLikeTable reports whether most lines have several cells. A few titles do not count.
+// looksLikeTable reports whether most lines have several cells, a few titles aside. Two lines
+// with tabs are enough, since values seldom hold one.
 func looksLikeTable(first []candidate) bool {
 	const usualTitles = 3
-	wide, narrow := 0, 0
+	wide, narrow, tabbed := 0, 0, 0
 	for i, c := range first {
+		if c.delimiter == '\t' && c.filled() > 1 {
+			tabbed++
+		}
 		if len(c.cells) > 1 {
 			wide++
 		} else if wide > 0 || i >= usualTitles {
 			narrow++
 		}
 	}
-	return wide > max(narrow, 1)
+	return wide > max(narrow, 1) || tabbed > 1
 }
 
 // listValue returns the value on a line of a plain list. A list with a header may be a CSV file
