@@ -65,7 +65,9 @@ func TestTimeToFinish(t *testing.T) {
 
 func checkTimeToFinish(t *testing.T, latency time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: latency})
+		// The extra microsecond keeps answers from arriving in the very instant in which a line
+		// is drawn, when some would have been counted and others not.
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: latency + time.Microsecond})
 		var out strings.Builder
 		start := time.Now()
 		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(27_000), unifapitest.Key, inMemory(server)...); err != nil {
