@@ -229,6 +229,8 @@ func (in *input) clean(r *row) (err error) {
 		return nil
 	case len(in.names) > 1 && slices.EqualFunc(r.cells, in.names, sameName): // files were joined
 		return nil
+	case used > 1 && !slices.ContainsFunc(r.cells[:used], in.isNoName) && !sameName(r.cells[0], r.cells[1]):
+		return errors.New("it is a header with its columns in another order; put each table in a file of its own")
 	case used > len(in.names):
 		return fmt.Errorf("it has %d cells and the header has %d; put quotes around a cell that holds %q", used, len(in.names), in.delimiter)
 	}
@@ -241,4 +243,9 @@ func (in *input) clean(r *row) (err error) {
 		r.cells[at] = r.values[i]
 	}
 	return nil
+}
+
+// isNoName reports whether a cell is anything but the name of a column.
+func (in *input) isNoName(cell string) bool {
+	return cell == "" || !slices.ContainsFunc(in.names, func(name string) bool { return sameName(name, cell) })
 }

@@ -66,18 +66,16 @@ func TestInputAsPeopleSaveIt(t *testing.T) {
 
 func TestPlainLists(t *testing.T) {
 	for text, want := range map[string]string{
-		"tea\n\n  Paris, France \n@home\n":             "tea|Paris, France|@home",
-		"\"exact, phrase\"\ntea\nx,y\n":                "\"exact, phrase\"|tea|x,y",
-		"q\ntea\nq, research\nmilk\n":                  "tea|q, research|milk",
-		"Q\n\nq\ntea\n":                                "tea",
-		"a\nb\nc\nd\ne\nf, g\nh, i\n":                  "a|b|c|d|e|f, g|h, i",
-		"Q\nq,n\ntea,1\n":                              "tea",
-		"Q\nof today\n\nq,n\ntea,1\n":                  "tea",
-		"Q,,\nExported:,today,\n,,\nid,q,n\n1,tea,5\n": "tea",
-		"Q\ntea\nq\n":                                  "tea|q",
-		"My topics\n\nq\ntea\n":                        "tea",
-		"\"q\"\n\"tea\"\n":                             "tea",
-		"q\n\"Paris, France\"\n\"exact phrase\"":       "Paris, France|\"exact phrase\"",
+		"tea\n\n  Paris, France \n@home\n":       "tea|Paris, France|@home",
+		"\"exact, phrase\"\ntea\nx,y\n":          "\"exact, phrase\"|tea|x,y",
+		"q\ntea\nq, research\nmilk\n":            "tea|q, research|milk",
+		"Q\n\nq\ntea\n":                          "tea",
+		"a\nb\nc\nd\ne\nf, g\nh, i\n":            "a|b|c|d|e|f, g|h, i",
+		"Q\nq,n\ntea,1\n":                        "tea",
+		"Q\ntea\nq\n":                            "tea|q",
+		"My topics\n\nq\ntea\n":                  "tea",
+		"\"q\"\n\"tea\"\n":                       "tea",
+		"q\n\"Paris, France\"\n\"exact phrase\"": "Paris, France|\"exact phrase\"",
 	} {
 		if got, err := readValues(t, "/a/{q}", "list.txt", text); got != want {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
@@ -95,6 +93,9 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "ID\nof today\n\nid\n1\n", "line 1: either this or line 4 could be the header"},
 		{"a.csv", "id,,\n1,x,1\nid,y,2\n3,z,3\n", "line 1: either this or line 3 could be the header"},
 		{"piped", "a\nb\nc\nd\ne\nf\ng\nname\tcity\nada\tOslo\n", `line 8: there is no column "id"`},
+		{"a.csv", "id\n1\n2\n\nid,n\n3,x\n", "line 1: either this or line 5 could be the header"},
+		{"a.csv", "ID,,\nExported:,today,\n,,\nn,id,m\n1,2,3\n", "line 1: either this or line 4 could be the header"},
+		{"a.csv", "id,n\n1,x\nn,id\ny,2\n", "line 3: it is a header with its columns in another order"},
 		{"a.csv", "id\n#N/A\n", "line 2: {id} is #N/A"},
 		{"piped", "Title\nid\n1\n", `line 2: "id" could be a header or a value`},
 		{"a.csv", "id,ID\n1,2\n", `line 1: two columns are named "id"`},

@@ -114,18 +114,16 @@ func findLayout(first []candidate, extension string, columns []column) (layout, 
 }
 
 // isHeader reports whether the first of lines, which names the columns, is the header. It may
-// instead be a title, if it holds nothing else and a later line names them too.
+// instead be a title, if it holds nothing else and the next line names them too. If a line
+// further down does, the lines between could be rows or more titles, so that is an error.
 func isHeader(lines []candidate, table bool, columns []column) (bool, error) {
-	top, fullest := lines[0], 0
+	top := lines[0]
 	for i := 1; i < len(lines) && top.filled() == len(columns); i++ {
 		c := lines[i]
-		fullest = max(fullest, lines[i-1].filled())
 		afterGap, padded := c.number > lines[i-1].number+1, len(top.cells) > len(columns)
 		switch {
 		case !c.names(columns):
 		case i == 1 && (table || afterGap || looksLikeTable(lines)):
-			return false, nil
-		case (afterGap || padded) && c.filled() > fullest:
 			return false, nil
 		case (afterGap || padded) && c.filled() > len(columns), afterGap && len(top.cells) == 1:
 			return false, fmt.Errorf("either this or line %d could be the header; delete the one that is not", c.number)
