@@ -96,6 +96,8 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "id\n1\n2\n\nid,n\n3,x\n", "line 1: either this or line 5 could be the header"},
 		{"a.csv", "ID,,\nExported:,today,\n,,\nn,id,m\n1,2,3\n", "line 1: either this or line 4 could be the header"},
 		{"a.csv", "id,n\n1,x\nn,id\ny,2\n", "line 3: it is a header with its columns in another order"},
+		{"a.csv", "Leads,,\nSorted by:,ID,\n,,\nid,name,n\n1,Ada,5\n", "line 2: either this or line 4 could be the header"},
+		{"a.csv", "ID,admin,\nDate,today,\n,,\nn,id,m\n1,2,5\n", "line 1: either this or line 4 could be the header"},
 		{"a.csv", "id\n#N/A\n", "line 2: {id} is #N/A"},
 		{"piped", "Title\nid\n1\n", `line 2: "id" could be a header or a value`},
 		{"a.csv", "id,ID\n1,2\n", `line 1: two columns are named "id"`},

@@ -118,14 +118,15 @@ func findLayout(first []candidate, extension string, columns []column) (layout, 
 // further down does, the lines between could be rows or more titles, so that is an error.
 func isHeader(lines []candidate, table bool, columns []column) (bool, error) {
 	top := lines[0]
-	for i := 1; i < len(lines) && top.filled() == len(columns); i++ {
+	bare := top.filled() == len(columns)
+	for i := 1; i < len(lines); i++ {
 		c := lines[i]
-		afterGap, padded := c.number > lines[i-1].number+1, len(top.cells) > len(columns)
+		afterGap, padded := c.number > lines[i-1].number+1, bare && len(top.cells) > len(columns)
 		switch {
 		case !c.names(columns):
-		case i == 1 && (table || afterGap || looksLikeTable(lines)):
+		case i == 1 && bare && (table || afterGap || looksLikeTable(lines)):
 			return false, nil
-		case (afterGap || padded) && c.filled() > len(columns), afterGap && len(top.cells) == 1:
+		case padded && c.filled() > len(columns), afterGap && (len(top.cells) == 1 || !slices.EqualFunc(c.cells, top.cells, sameName)):
 			return false, fmt.Errorf("either this or line %d could be the header; delete the one that is not", c.number)
 		}
 	}
