@@ -3,15 +3,17 @@ package unifapi
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // Error is a response with a status other than 2xx, from the API or from a
@@ -31,7 +33,6 @@ type Error struct {
 	Body []byte
 
 	retryAt time.Time // zero if the response did not say
-	partial bool      // the body could not be read whole
 }
 
 // Error is one line with the status, type, message, issues and request id.
@@ -50,28 +51,28 @@ func (e *Error) Error() string {
 // as [Get] would. The body stays readable, and the caller still closes it. It
 // also works after the body has been read, as generated code does.
 func CheckResponse(resp *http.Response) error {
-	if e := responseError(resp); e != nil {
-		return e
-	}
-	return nil
-}
-
-func responseError(resp *http.Response) *Error {
 	if isSuccess(resp.StatusCode) {
 		return nil
 	}
-	e := &Error{StatusCode: resp.StatusCode}
+	if a := annotationOf(resp); a != nil {
+		return newError(resp, a.body, a.sent())
+	}
+	return newError(resp, wire.Hold(context.Background(), resp, wire.MaxSmall), nil)
+}
+
+// newError makes an error of a failed response, and hides each key that its request sent.
+func newError(resp *http.Response, body wire.Body, sent http.Header) *Error {
+	e := &Error{StatusCode: resp.StatusCode, Body: bytes.Clone(apikey.Hide(body.Data, sent))}
 	now := time.Now()
 	if wait := readAnswer(resp, now).Wait; wait != ledger.Unknown {
 		e.retryAt = now.Add(wait)
 	}
-	body, err := errorBody(resp)
-	e.Body, e.partial = withoutKey(resp, body), err != nil
 
 	var parsed envelope.Envelope[json.RawMessage]
 	_ = json.Unmarshal(e.Body, &parsed) // whatever fits is worth having
 	if api := parsed.Failure; api != nil {
-		e.Type, e.Message, e.RequestID, e.Issues, e.Billing = api.Type, api.Message, api.RequestID, api.Issues, Billing(api.Billing)
+		e.Type, e.Message, e.Issues = api.Type, api.Message, api.Issues
+		e.RequestID, e.Billing = api.RequestID, Billing(api.Billing)
 	}
 	if text := bytes.TrimSpace(e.Body); e.Message == "" && !bytes.HasPrefix(text, []byte("<")) {
 		e.Message = fmt.Sprintf("%.200s", text)
@@ -80,20 +81,73 @@ func responseError(resp *http.Response) *Error {
 	return e
 }
 
-// free reports whether the response shows that its call cost nothing.
-func (e *Error) free() bool { return !e.partial && envelope.ShowsNoCharge(e.Body) }
-
 func isSuccess(status int) bool { return status >= 200 && status < 300 }
 
-// RetryAfter tells how long to wait before making a failed call again. It
-// reports true for a 429, for any other [*Error] that came with Retry-After,
-// and for a [*DeadlineError].
-func RetryAfter(err error) (wait time.Duration, ok bool) {
-	var at time.Time
-	if e, ok := errors.AsType[*DeadlineError](err); ok {
-		at = e.RetryAt
-	} else if e, ok := errors.AsType[*Error](err); ok {
-		at = e.retryAt
-	}
-	return max(time.Until(at), 0), !at.IsZero()
+func statusText(status int) string { return fmt.Sprint(status, " ", http.StatusText(status)) }
+
+// DecodeError reports a 2xx response that could not be read or decoded, or that
+// holds no data. The call was probably paid for, so the error keeps what came
+// back, with the API key hidden.
+type DecodeError struct {
+	// Body is the decompressed response, as far as it was read. Of a response
+	// over the size limit, it is at most the first MiB.
+	Body []byte
+	// RequestID and Billing are set if that much of the body made sense.
+	RequestID string
+	Billing   Billing
+	Err       error
 }
+
+// Error gives the cause, without the body.
+func (e *DecodeError) Error() string {
+	return fmt.Sprintf("unifapi: cannot decode the response: %.500s", e.Err)
+}
+
+// Unwrap returns Err.
+func (e *DecodeError) Unwrap() error { return e.Err }
+
+// newDecodeError hides the key in all that it takes from the server. That
+// includes cause, which may quote the body.
+func newDecodeError(resp *http.Response, body []byte, cause error) *DecodeError {
+	var sent http.Header
+	if a := annotationOf(resp); a != nil {
+		sent = a.sent()
+	}
+	body = apikey.Hide(body, sent)
+	receipt := envelope.FindReceipt(body)
+	return &DecodeError{
+		Body: body, RequestID: receipt.RequestID, Billing: Billing(receipt.Billing), Err: apikey.HideInError(cause, sent),
+	}
+}
+
+// annotation is what the transport notes about a response, so that an error can be made of
+// it later. It travels in the context of the response's Request, as the Body may be wrapped
+// or replaced on the way to the caller.
+type annotation struct {
+	// key and header hold the keys that were sent, which a server may quote.
+	key    credential
+	header http.Header
+	body   wire.Body // of a failure
+}
+
+type annotationKey struct{}
+
+// annotate gives resp a Request that is req with an annotation, and with no key added.
+func annotate(resp *http.Response, req *http.Request, key credential, body wire.Body) {
+	a := &annotation{key: key, header: req.Header}
+	if !isSuccess(resp.StatusCode) {
+		a.body = body
+	}
+	resp.Request = req.WithContext(context.WithValue(req.Context(), annotationKey{}, a))
+}
+
+// annotationOf returns nil for a response that did not come through a Transport.
+func annotationOf(resp *http.Response) *annotation {
+	if resp.Request == nil {
+		return nil
+	}
+	a, _ := resp.Request.Context().Value(annotationKey{}).(*annotation)
+	return a
+}
+
+func (a *annotation) sent() http.Header { return a.key.addTo(a.header) }

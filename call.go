@@ -1,76 +1,200 @@
 package unifapi
 
 import (
-	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
-	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/share"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
-// A stage is one step of a call's way to the server. Like a RoundTripper, it does
-// not change req, and closes its body or hands it on.
-type stage func(c *call, req *http.Request) (*http.Response, error)
-
-// call is what the stages share about one request to the API, through all of its
-// attempts. One goroutine uses it at a time.
+// call is one caller's request to the API. It is the upper of the transport's two layers:
+//
+//	spare key → cache → join a job, or start one → wait
+//
+// The lower one is [job].
 type call struct {
-	req     *http.Request // as the caller made it, but with a full URL
-	key     credential
-	stop    *halt.Signal // of the pool that made the call, if any
-	hooks   []func(Event)
-	place   gate.Place
-	maxWait time.Duration
-	// hasSpare is true while the call can still turn to the spare key.
+	*Transport
+	req *http.Request // as the caller made it, but with a full URL
+	// key is the key to send. owner is the one that the request came with, under which its
+	// answer is cached.
+	key   credential
+	owner keyID
+	stop  *halt.Signal // of the caller's pool, if any
+	// hasSpare is true if the call can still turn to the spare key. waited is how long it has
+	// waited before it did.
 	hasSpare bool
-
-	tally
-	lastSend
-	sharing
+	waited   time.Duration
 }
 
-// tally is what has become of a call so far.
-type tally struct {
-	sends   int
-	waited  time.Duration // in queues
-	credits float64
-	// billable is set once the API may have charged for the call.
-	billable        bool
-	cached, onSpare bool
+// outcome is how a call ended.
+type outcome struct {
+	share.Result
+	key credential // that was sent
+	// shared is true if others may have the same response, so that the caller needs a copy.
+	shared, cached, triedSpare bool
 }
 
-// lastSend is what the stages tell each other about a call's latest send.
-type lastSend struct {
-	// reserve is set under a spend limit. capped is true if the send cost all of it.
-	reserve *reserve
-	capped  bool
-	// traced is true if net/http reported on it, as it does not for a mock.
-	traced bool
-	// backedOff is when the call began its own wait for this retry, or zero.
-	backedOff time.Time
-	// repeating is the error of the dropped request that it repeats, if any.
-	repeating *sendError
-	answer    ledger.Answer
+func failedOutcome(cause error) outcome { return outcome{Result: share.Result{Cause: cause}} }
+
+// do makes the call, unless there is a refusal, and tells the hooks how it ended.
+func (c call) do(refusal error) (resp *http.Response, err error) {
+	var o outcome
+	if len(c.hooks) > 0 {
+		began := time.Now()
+		defer func() { c.reporter().done(o, time.Since(began), resp, err) }()
+	}
+	if refusal == nil {
+		o = c.fetchWithSpare()
+	} else {
+		o = failedOutcome(refusal)
+	}
+	billable := o.Billable || redirected(c.req)
+	resp, err = c.conclude(o, billable)
+	if err != nil {
+		return nil, wire.Mark(err, !billable)
+	}
+	return resp, nil
 }
 
-// sharing is set for a call that is merged, batched or cached.
-type sharing struct {
-	// item is what the caller wants, cacheKey its name in the cache, and shared what came of it.
-	item     *share.Item
-	cacheKey share.Key
-	shared   share.Result
-	// flight is set, and the rest is not, if this is the call that others share.
-	flight *flight
+// fetch gets the call's answer under c.key. The request is rewindable if it can be.
+func (c call) fetch() (o outcome) {
+	ctx := c.req.Context()
+	// The bill of a request that nobody shares is worth a goroutine only if its caller can leave.
+	mayOutlive := c.table.RunToAnswer && c.meter != nil && ctx.Done() != nil
+	var body []byte
+	var copied bool
+	var id identity
+	if c.shares || mayOutlive {
+		body, copied = wire.CopyBody(c.req)
+	}
+	if copied && c.shares {
+		id = c.identify(body)
+	}
+	if id.shareable || copied && mayOutlive {
+		o = c.await(id, body)
+	} else {
+		lone := share.NewLone(c.caller())
+		j := &job{Transport: c.Transport, ctx: ctx, party: lone, req: c.req, key: c.key, stop: c.stop}
+		o.Result = lone.Finish(j.run())
+	}
+	o.key, o.Cause = c.key, deadlineError(o.Cause)
+	return o
 }
 
-// caller describes to a queue a call that joins it now.
-func (c *call) caller() gate.Caller {
-	deadline, _ := c.req.Context().Deadline()
-	return gate.Caller{
-		Since: cmp.Or(c.backedOff, time.Now()), BackedOff: !c.backedOff.IsZero(),
-		Deadline: deadline, MaxWait: c.maxWait, HasFallback: c.hasSpare,
+// await answers from the cache, or waits for a job that runs on a goroutine of its own.
+func (c call) await(id identity, body []byte) outcome {
+	ctx := c.req.Context()
+	wire.Close(c.req.Body)
+	if err := c.stop.Interrupted(ctx); err != nil {
+		return failedOutcome(err)
+	}
+	if !id.shareable {
+		r := c.table.Private().Await(ctx, c.caller(), share.Request{Run: c.detachedJob(id, body)})
+		if r.Last.Body.TooLarge() { // the rest is still to come, and only while the caller wants it
+			rest := r.Last.Response.Body
+			context.AfterFunc(ctx, func() { wire.Close(rest) })
+		}
+		return outcome{Result: r}
+	}
+
+	// The item is opened first, so that an answer that arrives while the cache is read is not missed.
+	control := c.cacheControl()
+	item := c.table.Open(id.key, control.fresh)
+	defer item.Close()
+	hit, store := c.lookUp(id.cacheKey, control)
+	if err := halt.ContextError(ctx); err != nil {
+		return failedOutcome(err)
+	}
+	if hit.Response != nil {
+		return outcome{Result: share.Result{Last: hit}, shared: true, cached: true}
+	}
+	request := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Run: c.detachedJob(id, body), Store: store}
+	return outcome{Result: item.Await(ctx, c.caller(), request), shared: true}
+}
+
+// detachedJob returns what makes c's job for a group. The caller may be gone by then, so it
+// keeps nothing of the caller's: not its buffer, and not the channel through which
+// http.Client enforces a Timeout.
+func (c call) detachedJob(id identity, body []byte) func(context.Context, *share.Group) {
+	t, key, template := c.Transport, c.key, c.req.Clone(context.Background())
+	template.Cancel = nil //nolint:staticcheck // http.Client still sets it
+	form, shared := id.form, id.shareable
+	if shared { // the callers may accept different encodings, so all of them get none
+		template.Header.Del("Accept-Encoding")
+	}
+	return func(ctx context.Context, g *share.Group) {
+		j := &job{Transport: t, ctx: ctx, party: g, req: template.WithContext(ctx), key: key, form: form, shared: shared}
+		wire.SetBody(j.req, body)
+		last, cause := j.run()
+		if g.Finish(last, cause) {
+			j.reporter().abandoned(last)
+		}
 	}
 }
+
+// caller describes c to a job that it joins now.
+func (c call) caller() share.Caller {
+	caller := gate.Caller{Since: time.Now(), HasFallback: c.hasSpare}
+	if !c.playing { // a replay takes no time, so no deadline is too near for it
+		caller.Deadline, _ = c.req.Context().Deadline()
+	}
+	if c.maxWait > 0 {
+		caller.SendBy = caller.Since.Add(c.maxWait - c.waited)
+	}
+	return share.Caller{Caller: caller, Stop: c.stop}
+}
+
+// conclude turns an outcome into the caller's response or error.
+//
+// If a retry could not be made, the caller gets the response that was to be retried. But a
+// call that was cancelled or stopped, or met a spend limit, gets an error, which tells both
+// that and the last failure.
+func (c call) conclude(o outcome, billable bool) (*http.Response, error) {
+	if o.Last.Response == nil {
+		return nil, afterFailure(o.Cause, o.Last.Err)
+	}
+	resp := c.respond(o)
+	if o.Cause == nil || c.stop.Interrupted(c.req.Context()) == nil && !errors.Is(o.Cause, ErrSpendLimit) {
+		return resp, nil
+	}
+	last := CheckResponse(resp)
+	if !billable {
+		last = errors.New(last.Error()) // an *Error would suggest a bill
+	}
+	return nil, afterFailure(o.Cause, last)
+}
+
+// afterFailure joins why a call ended to the failure of its last attempt. One of them may be nil.
+func afterFailure(cause, last error) error {
+	switch {
+	case cause == nil:
+		return last
+	case last == nil:
+		return cause
+	}
+	return fmt.Errorf("%w; the last attempt failed: %w", cause, last)
+}
+
+// respond returns the caller's own response for an outcome that has one.
+func (c call) respond(o outcome) *http.Response {
+	resp, body := o.Last.Response, o.Last.Body
+	switch {
+	case o.Last.Cut: // it reads as a page that the balance cut short, so that no reader takes it for whole
+		body.Data = envelope.MarkTruncated(body.Data)
+		resp = body.Response(resp.StatusCode, resp.Header)
+		resp.Header.Set(cutHeader, "1")
+	case o.shared:
+		resp = body.Response(resp.StatusCode, resp.Header)
+	}
+	annotate(resp, c.req, o.key, body)
+	return resp
+}
+
+func (c call) reporter() reporter { return reporter{config: &c.config, req: c.req, key: c.key} }

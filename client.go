@@ -20,8 +20,8 @@ import (
 // healthy call can wait for minutes; see [WithAttemptTimeout].
 func NewClient(apiKey string, opts ...Option) *http.Client {
 	t := NewTransport(apiKey, opts...)
-	t.owner = &http.Client{Transport: t}
-	return t.owner
+	t.client = &http.Client{Transport: t}
+	return t.client
 }
 
 // An Option configures [NewClient] or [NewTransport]. Options belong to their
@@ -48,7 +48,8 @@ type config struct {
 	meter             *Meter
 	spareKey          func() string // a func, so that no fmt verb can print it
 	batching          bool
-	cache             Store
+	runToAnswer       bool
+	cacheStore        Store
 	maxAge            time.Duration
 	hooks             []func(Event)
 }
@@ -124,13 +125,28 @@ func WithAttemptTimeout(d time.Duration) Option {
 	}
 }
 
-// WithMaxWait limits how long a call may wait for the quota. One that would wait longer
-// fails with a [*DeadlineError] as soon as that is known. Unlike a deadline, it never cuts
-// off a call that has been sent. The default is no limit.
+// WithMaxWait limits how long a call may wait in all: in the queue, for its batch and before
+// its retries. One that would wait longer fails with a [*DeadlineError] as soon as that is
+// known, or gets the response that was to be retried. Time in flight does not count, so unlike
+// a deadline it never cuts off a call that has been sent. The default is no limit.
 func WithMaxWait(d time.Duration) Option {
 	return func(c *config) error {
 		c.maxWait = d
 		return require(d > 0, "WithMaxWait: %v is not positive", d)
+	}
+}
+
+// WithRunToAnswer lets a call that has been sent run to its answer, within the attempt timeout,
+// after its caller has left. The caller still returns at once. The bill is counted, the answer is
+// cached, and an identical request joins the call in place of paying again. No retry follows, and
+// at most 1,000 calls run on at once. [Transport.Drain] waits for them.
+//
+// [WithCache] and a [Meter] with a limit turn this on by themselves. The option is for a client
+// that has only [WithBatching], or a meter that only counts. With neither, it has no effect.
+func WithRunToAnswer() Option {
+	return func(c *config) error {
+		c.runToAnswer = true
+		return nil
 	}
 }
 
@@ -152,7 +168,8 @@ func WithMaxRetries(n int) Option {
 func WithMaxHold(d time.Duration) Option {
 	return func(c *config) error {
 		c.maxHold = d
-		return require(d >= time.Second && d <= ledger.LongestHold, "WithMaxHold: %v is not between a second and 24 hours", d)
+		ok := d >= time.Second && d <= ledger.LongestHold
+		return require(ok, "WithMaxHold: %v is not between a second and 24 hours", d)
 	}
 }
 

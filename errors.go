@@ -4,15 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // ErrNotSent is matched by each failure of a call that the API cannot have
 // served or billed, so that making the call again costs nothing extra. Such a
 // call was never written to a connection, or drew nothing but 429s that were free.
-var ErrNotSent = errors.New("unifapi: call not sent")
+var ErrNotSent = wire.ErrNotSent
+
+// notSent makes cause match ErrNotSent.
+func notSent(cause error) error { return wire.Mark(cause, true) }
 
 // DeadlineError reports that a call's deadline, or the limit of [WithMaxWait], is too near
 // for the wait that it faces: for the quota, behind other calls, or in an outage. It matches
@@ -22,15 +27,18 @@ type DeadlineError struct {
 	// RetryAt is when the call's turn was expected to come, after those queued before it.
 	RetryAt time.Time
 
-	wait        time.Duration // from the failure to RetryAt
-	byMeter     bool          // it waited for room under a spend limit, and not for the quota
-	lastFailure string        // of the key's last call, if it failed
+	wait    time.Duration // from the failure to RetryAt
+	byMeter bool          // it waited for room under a spend limit, and not for the quota
+	// These say how the last call on the key, and on the spare key, failed, if it did.
+	lastFailure, spareFailure string
 }
 
 // deadlineError turns the gate's account of a deadline into ours, and passes on any other.
 func deadlineError(err error) error {
 	if late, ok := err.(*gate.LateError); ok { //nolint:errorlint // a wrapped one is another call's
-		return &DeadlineError{RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure, byMeter: late.NoPermit}
+		return &DeadlineError{
+			RetryAt: late.RetryAt, wait: time.Until(late.RetryAt), lastFailure: late.LastFailure, byMeter: late.NoPermit,
+		}
 	}
 	return err
 }
@@ -49,6 +57,9 @@ func (e *DeadlineError) Error() string {
 	if e.lastFailure != "" {
 		text += "; the last call on this key failed: " + e.lastFailure
 	}
+	if e.spareFailure != "" {
+		text += "; the last call on the spare key failed: " + e.spareFailure
+	}
 	return text
 }
 
@@ -58,62 +69,33 @@ func (e *DeadlineError) Unwrap() error { return context.DeadlineExceeded }
 // Timeout reports true, as [net.Error] asks of a missed deadline.
 func (e *DeadlineError) Timeout() bool { return true }
 
-// callError settles whether a failure matches ErrNotSent, whatever its cause
-// matches. A cause can be another call's error, as when errgroup cancels.
-type callError struct {
-	cause  error
-	unsent bool
-}
+// ErrTruncated reports that the balance ran out and a page is incomplete. The
+// rows that were paid for are returned with it, or yielded before it. If it was a
+// [Meter] that cut the page, the error also matches [ErrSpendLimit].
+var ErrTruncated = errors.New("unifapi: the balance ran out, so the page is incomplete")
 
-// notSent makes cause match ErrNotSent.
-func notSent(cause error) error { return &callError{cause, true} }
-
-// maybeSent keeps cause from matching ErrNotSent.
-func maybeSent(cause error) error {
-	if errors.Is(cause, ErrNotSent) {
-		return &callError{cause, false}
+// truncationError is the error that comes with a page that was cut short.
+func truncationError(resp *http.Response) error {
+	if resp.Header.Get(cutHeader) != "" {
+		return cutByLimit{}
 	}
-	return cause
+	return ErrTruncated
 }
 
-func (e *callError) Error() string {
-	switch {
-	case e.unsent == errors.Is(e.cause, ErrNotSent):
-		return e.cause.Error()
-	case e.unsent:
-		return ErrNotSent.Error() + ": " + e.cause.Error()
+type cutByLimit struct{}
+
+func (cutByLimit) Error() string   { return ErrSpendLimit.Error() + ", so the page may be incomplete" }
+func (cutByLimit) Unwrap() []error { return []error{ErrSpendLimit, ErrTruncated} }
+
+// RetryAfter tells how long to wait before making a failed call again. It
+// reports true for a 429, for any other [*Error] that came with Retry-After,
+// and for a [*DeadlineError].
+func RetryAfter(err error) (wait time.Duration, ok bool) {
+	var at time.Time
+	if e, ok := errors.AsType[*DeadlineError](err); ok {
+		at = e.RetryAt
+	} else if e, ok := errors.AsType[*Error](err); ok {
+		at = e.retryAt
 	}
-	return "unifapi: the call may have been billed before this ended it: " + e.cause.Error()
+	return max(time.Until(at), 0), !at.IsZero()
 }
-
-// Unwrap hides a cause that would wrongly match ErrNotSent. Is and As still reach it.
-func (e *callError) Unwrap() error {
-	if !e.unsent && errors.Is(e.cause, ErrNotSent) {
-		return nil
-	}
-	return e.cause
-}
-
-func (e *callError) Is(target error) bool {
-	if target == ErrNotSent {
-		return e.unsent
-	}
-	return errors.Is(e.cause, target)
-}
-
-func (e *callError) As(target any) bool { return errors.As(e.cause, target) }
-
-// Timeout is here because url.Error asks only the error that it wraps directly.
-func (e *callError) Timeout() bool {
-	var cause interface{ Timeout() bool }
-	return errors.As(e.cause, &cause) && cause.Timeout()
-}
-
-// attemptTimeoutError reports an attempt that ran for this long.
-type attemptTimeoutError time.Duration
-
-func (e attemptTimeoutError) Error() string {
-	return fmt.Sprintf("unifapi: no complete answer within the attempt timeout of %v", time.Duration(e))
-}
-func (attemptTimeoutError) Unwrap() error { return context.DeadlineExceeded }
-func (attemptTimeoutError) Timeout() bool { return true }

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/unifapi/unifapi/internal/share"
 )
 
 // EventKind says what an [Event] reports. Its values suit a metric's label.
@@ -23,8 +25,12 @@ const (
 	// EventRetry reports that a call will be sent again after Event.Wait.
 	EventRetry EventKind = "retry"
 	// EventDone ends each request for the API exactly once, when its response or error is
-	// returned. Event.Wait is all its time in queues. Following a redirect is a new request.
+	// returned. Event.Wait is all the time that it waited to be sent, or sent again.
+	// Following a redirect is a new request.
 	EventDone EventKind = "done"
+	// EventAbandoned reports the end of a call that ran on after its callers had left; see
+	// [WithRunToAnswer]. Event.Credits is what it cost, which no [EventDone] shows.
+	EventAbandoned EventKind = "abandoned"
 	// EventStoreDown reports that the [Store] failed with Event.Err, and that the
 	// key is paced locally until [EventStoreUp]. Both go to the next call on the key.
 	EventStoreDown EventKind = "store_down"
@@ -54,6 +60,10 @@ type Event struct {
 	StatusCode int
 	Err        error
 
+	// Credits is what all the call's attempts cost, or its caller's portion of that. It is set
+	// for [EventDone] and [EventAbandoned], and only if the client has a [Meter].
+	Credits float64
+
 	// The rest is set for [EventDone] only.
 
 	// Elapsed is the call's whole time, until the start of its response or its error.
@@ -65,14 +75,11 @@ type Event struct {
 	Batched, Merged bool
 	// Cached is true for an answer from the cache, and Spare if the spare key was tried.
 	Cached, Spare bool
-	// Credits is what all the call's attempts cost, or its share of that. It is counted only
-	// if the client has a [Meter].
-	Credits float64
 }
 
-// WithHook calls hook for each [Event]. It runs on the caller's goroutine, or on that
-// of a shared call, so it must be quick and safe for concurrent use. It may call
-// [Transport.Snapshot]. Each use of the option adds a hook.
+// WithHook calls hook for each [Event]. It runs on the caller's goroutine, or on that of a
+// call that is shared or can outlive its caller, so it must be quick and safe for concurrent
+// use. It may call [Transport.Snapshot]. Each use of the option adds a hook.
 func WithHook(hook func(Event)) Option {
 	return func(c *config) error {
 		if hook == nil {
@@ -84,8 +91,8 @@ func WithHook(hook func(Event)) Option {
 }
 
 // WithLogger logs each [Event]: waits, sends and the ends of calls at level Debug,
-// retries and the store's return at Info, and the rest at Warn. The handler gets the
-// call's context. By default nothing is logged.
+// retries, abandoned calls and the store's return at Info, and the rest at Warn. The handler
+// gets the call's context. By default nothing is logged.
 func WithLogger(logger *slog.Logger) Option {
 	if logger == nil {
 		return func(*config) error { return errors.New("WithLogger: the logger is nil") }
@@ -95,7 +102,7 @@ func WithLogger(logger *slog.Logger) Option {
 		switch e.Kind {
 		case EventWait, EventSend, EventDone:
 			level = slog.LevelDebug
-		case EventRetry, EventStoreUp:
+		case EventRetry, EventAbandoned, EventStoreUp:
 			level = slog.LevelInfo
 		}
 		if !logger.Enabled(e.Context, level) {
@@ -112,39 +119,85 @@ func WithLogger(logger *slog.Logger) Option {
 			attrs = append(attrs, slog.Any("error", e.Err))
 		}
 		if e.Kind == EventDone {
-			attrs = append(attrs, slog.Duration("elapsed", e.Elapsed), slog.Bool("sent", e.Sent), slog.Bool("batched", e.Batched),
-				slog.Bool("merged", e.Merged), slog.Bool("cached", e.Cached), slog.Bool("spare", e.Spare), slog.Float64("credits", e.Credits))
+			attrs = append(attrs, slog.Duration("elapsed", e.Elapsed), slog.Bool("sent", e.Sent),
+				slog.Bool("batched", e.Batched), slog.Bool("merged", e.Merged),
+				slog.Bool("cached", e.Cached), slog.Bool("spare", e.Spare))
+		}
+		if e.Kind == EventDone || e.Kind == EventAbandoned {
+			attrs = append(attrs, slog.Float64("credits", e.Credits))
 		}
 		logger.LogAttrs(e.Context, level, "unifapi "+string(e.Kind), attrs...)
 	})
 }
 
-func (c *call) emit(e Event) {
-	if len(c.hooks) == 0 {
+// reporter tells the hooks about one call or job.
+type reporter struct {
+	*config
+	req   *http.Request
+	key   credential
+	sends int
+	// method and path, if set, stand in for the request's.
+	method, path string
+}
+
+// detached returns a reporter that reads nothing of the caller's request later.
+func (r reporter) detached() reporter {
+	if len(r.hooks) > 0 {
+		r.req = r.req.Clone(r.req.Context())
+	}
+	return r
+}
+
+func (r reporter) emit(e Event) {
+	if len(r.hooks) == 0 {
 		return
 	}
-	e.Context, e.Method, e.Attempt = c.req.Context(), cmp.Or(c.req.Method, http.MethodGet), c.sends
-	if c.key.header != nil {
-		e.KeyID = c.key.id.label()
+	e.Context, e.Attempt = r.req.Context(), r.sends
+	e.Method, e.Path = cmp.Or(r.method, r.req.Method, http.MethodGet), r.path
+	if e.Path == "" && r.req.URL != nil {
+		e.Path = r.req.URL.EscapedPath()
 	}
-	if c.req.URL != nil {
-		e.Path = c.req.URL.EscapedPath()
+	if r.key.header != nil {
+		e.KeyID = r.key.id.label()
 	}
-	for _, hook := range c.hooks {
+	if r.meter == nil {
+		e.Credits = 0
+	}
+	for _, hook := range r.hooks {
 		hook(e)
 	}
 }
 
-// emitDone ends a call that began then. With neither a response nor an error, it panicked.
-func (c *call) emitDone(began time.Time, resp *http.Response, err error) {
+// done ends a call. With neither a response nor an error, it panicked.
+func (r reporter) done(o outcome, elapsed time.Duration, resp *http.Response, err error) {
 	e := Event{
-		Kind: EventDone, Wait: c.waited, Err: err, Elapsed: time.Since(began), Sent: !c.cached && !errors.Is(err, ErrNotSent),
-		Batched: c.shared.Batched, Merged: c.shared.Merged, Cached: c.cached, Spare: c.onSpare, Credits: c.credits,
+		Kind: EventDone, Wait: o.Waited, Err: err, Elapsed: elapsed, Credits: o.Credits,
+		Sent:    !o.cached && !errors.Is(err, ErrNotSent),
+		Batched: o.Batched, Merged: o.Merged, Cached: o.cached, Spare: o.triedSpare,
 	}
 	if resp != nil {
 		e.StatusCode = resp.StatusCode
 	} else if err == nil {
 		e.Err = errors.New("unifapi: the call panicked")
 	}
-	c.emit(e)
+	r.sends = o.Sends
+	if o.key.header != nil {
+		r.key = o.key
+	}
+	r.emit(e)
+}
+
+// abandoned ends a job whose last attempt no caller has seen.
+func (r reporter) abandoned(last share.Attempt) {
+	e := Event{Kind: EventAbandoned, Err: last.Err, Credits: last.Bill.Credits}
+	if last.Response != nil {
+		e.StatusCode = last.Response.StatusCode
+	}
+	r.emit(e)
+}
+
+func (r reporter) cacheError(err error) {
+	if err != nil {
+		r.emit(Event{Kind: EventCacheError, Err: err})
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/structured"
 )
 
 const (
@@ -27,7 +28,8 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 	a := ledger.Answer{Outcome: ledger.Answered, Quota: f.quota(), Wait: f.retryAfter()}
 	switch status := resp.StatusCode; {
 	case status == http.StatusTooManyRequests:
-		if a.Outcome = ledger.Refused; a.Quota.Remaining > 0 && !f.cached() {
+		a.Outcome = ledger.Refused
+		if a.Quota.Remaining > 0 && !f.cached() {
 			a.Outcome = ledger.SourceRefused
 		}
 		if a.Wait == ledger.Unknown {
@@ -40,7 +42,8 @@ func readAnswer(resp *http.Response, now time.Time) ledger.Answer {
 
 	q := &a.Quota
 	// A response that never resolved a key shows a full default budget.
-	keyless := resp.StatusCode == http.StatusUnauthorized || resp.StatusCode >= 400 && q.Limit > 0 && q.Remaining >= q.Limit
+	full := q.Limit > 0 && q.Remaining >= q.Limit
+	keyless := resp.StatusCode == http.StatusUnauthorized || resp.StatusCode >= 400 && full
 	switch {
 	case keyless || f.cached():
 		q.Remaining = ledger.Unknown
@@ -58,10 +61,12 @@ type fields struct {
 
 // quota returns the strictest quota among all policies and spellings.
 func (f fields) quota() ledger.Quota {
-	policies := f.policies()
+	policies := structured.Policies(f.Header)
 	stated := make([]ledger.Quota, 0, 4)
-	if !f.repeatsPlain(policies) {
-		stated = f.structured(stated, policies)
+	for _, s := range structured.Quotas(f.Header, policies) {
+		q := f.newQuota(s.Limit, s.Remaining, s.Reset)
+		q.Window = seconds(s.Window)
+		stated = append(stated, q)
 	}
 	several := len(stated) > 1
 	stated = append(stated,
@@ -81,14 +86,15 @@ func (f fields) quota() ledger.Quota {
 	}
 	inForce := 0
 	for _, p := range policies {
-		if !p.foreign {
+		if !p.Foreign {
 			inForce++
 		}
 	}
 	q.Sole = inForce == 1 && !several
 	for _, p := range policies {
-		if !p.foreign && q.Window == 0 && (q.Sole || p.limit == q.Limit) {
-			q.Limit, q.Window = cmp.Or(q.Limit, p.limit), p.window
+		limit := int(min(p.Limit, maxNumber))
+		if !p.Foreign && q.Window == 0 && (q.Sole || limit == q.Limit) {
+			q.Limit, q.Window = cmp.Or(q.Limit, limit), seconds(p.Window)
 		}
 	}
 	return q
@@ -110,7 +116,10 @@ func (f fields) plain(limitName, remainingName, resetName string) ledger.Quota {
 }
 
 func (f fields) newQuota(limit, remaining, reset float64) ledger.Quota {
-	q := ledger.Quota{Limit: int(min(max(limit, 0), maxNumber)), Remaining: int(min(remaining, maxNumber)), Reset: ledger.Unknown}
+	q := ledger.Quota{Limit: int(min(max(limit, 0), maxNumber)), Remaining: ledger.Unknown, Reset: ledger.Unknown}
+	if remaining >= 0 {
+		q.Remaining = int(min(remaining, maxNumber))
+	}
 	switch {
 	case reset >= minUnixMillis:
 		q.Reset = f.until(time.UnixMilli(int64(min(reset, 1e15))))

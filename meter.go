@@ -1,14 +1,26 @@
 package unifapi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
+	"strconv"
+	"strings"
 	"sync"
+
+	"github.com/unifapi/unifapi/internal/envelope"
 )
 
-// defaultPerCall is the most that any documented call costs.
-const defaultPerCall = 1000
+const (
+	// defaultPerCall is the most that any documented call costs.
+	defaultPerCall = 1000
+	// maxCreditsHeader tells the vendor the most that a call may cost: its cap.
+	maxCreditsHeader = "X-Unifapi-Max-Credits"
+	// cutHeader marks a response whose page may have been cut by a lowered cap.
+	cutHeader = "X-Unifapi-Cut-By-Spend-Limit"
+)
 
 // ErrSpendLimit is matched by the error of a call that a [Meter]'s limit kept from being
 // sent, or that it cut short. A pool stops on it.
@@ -21,7 +33,8 @@ var ErrSpendLimit = errors.New("unifapi: the spend limit is reached")
 // With a Limit, each attempt first reserves the most that it may cost, and tells the vendor
 // so in X-Unifapi-Max-Credits. It waits while the reserves of other calls leave no room for
 // its own. So the limit holds if the vendor honours that header, or if no call costs more
-// than its reserve.
+// than its reserve. A call that was sent runs on to its bill even if its caller leaves; see
+// [WithRunToAnswer].
 type Meter struct {
 	// Limit is the most that may be spent, in credits, or 0 for no limit.
 	Limit float64
@@ -49,13 +62,15 @@ type Meter struct {
 // bill, responses are read into memory, up to 64 MiB, before they are returned.
 func WithMeter(m *Meter) Option {
 	return func(c *config) error {
-		switch c.meter = m; {
+		c.meter = m
+		switch {
 		case m == nil:
 			return errors.New("WithMeter: the meter is nil")
 		case !(m.Limit >= 0):
 			return fmt.Errorf("WithMeter: Meter.Limit, %v, is not 0 or more", m.Limit)
 		}
-		return require(m.PerCall >= 0 && m.PerCall <= math.MaxFloat64, "WithMeter: Meter.PerCall, %v, is not a finite number of 0 or more", m.PerCall)
+		finite := m.PerCall >= 0 && m.PerCall <= math.MaxFloat64
+		return require(finite, "WithMeter: Meter.PerCall, %v, is not a finite number of 0 or more", m.PerCall)
 	}
 }
 
@@ -73,8 +88,9 @@ func (m *Meter) Balance() (credits float64, ok bool) {
 	return m.balance, m.sawBalance
 }
 
-// reserve is one send's claim on a meter's limit, and the gate.Permit that it needs. It is
-// taken only together with a slot, so a call that waits for the quota holds nothing.
+// reserve is one attempt's claim on a meter's limit, and the gate.Permit that it needs. It is
+// taken only together with a slot, so a call that waits for the quota holds nothing. With no
+// limit, an attempt has a nil one.
 type reserve struct {
 	meter  *Meter
 	wanted float64
@@ -84,7 +100,25 @@ type reserve struct {
 	cap float64
 }
 
-func (r *reserve) lowered() bool { return r.cap > 0 && r.cap < r.wanted }
+// reserveFor returns the reserve, not yet taken, for a request with this header. m may be nil.
+func (m *Meter) reserveFor(header http.Header, divisible bool) (*reserve, error) {
+	if m == nil || m.Limit == 0 {
+		return nil, nil
+	}
+	r := &reserve{meter: m, wanted: cmp.Or(m.PerCall, defaultPerCall), divisible: divisible}
+	if text := header.Get(maxCreditsHeader); text != "" {
+		own, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+		if err != nil || !(own > 0) || math.IsInf(own, 0) {
+			return nil, fmt.Errorf("the request's %s, %.20q, is not a positive number", maxCreditsHeader, text)
+		}
+		r.wanted = own
+	}
+	return r, nil
+}
+
+func (r *reserve) lowered() bool { return r != nil && r.cap < r.wanted }
+
+func (r *reserve) usedUp(b envelope.Bill) bool { return r != nil && b.Credits >= r.cap }
 
 // offer returns the cap that r can have now, or 0 if it has to wait.
 func (r *reserve) offer() (float64, error) {
@@ -127,7 +161,8 @@ func (r *reserve) Take() bool {
 	m := r.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if r.cap, _ = r.offer(); r.cap > 0 { // Ask reports the error
+	r.cap, _ = r.offer() // Ask reports the error
+	if r.cap > 0 {
 		m.reserved += r.cap
 		m.reserves++
 	}
@@ -137,6 +172,9 @@ func (r *reserve) Take() bool {
 // admitted notes that r's call has its slot. Until then it keeps its turn, since a store
 // can take several tries to hand one out.
 func (r *reserve) admitted() {
+	if r == nil {
+		return
+	}
 	r.meter.mu.Lock()
 	defer r.meter.mu.Unlock()
 	r.yieldTurn()
@@ -158,51 +196,51 @@ func (m *Meter) wakeWaiters() {
 }
 
 func (r *reserve) Return() {
-	_ = r.meter.settle(r, bill{}) // nothing was sent, so nothing can close the meter
+	r.meter.settle(r, envelope.Bill{})
 	r.cap = 0
 }
 
 func (m *Meter) limitError() error {
 	err := fmt.Errorf("%w: %.10g of %.10g credits are spent", ErrSpendLimit, m.spent, m.Limit)
 	if m.unconfirmed > 0 {
-		return fmt.Errorf("%w, and %.10g are unconfirmed, held for calls whose bill never arrived (a lower PerCall holds less)", err, m.unconfirmed)
+		return fmt.Errorf("%w, and %.10g are unconfirmed, held for calls whose bill never arrived "+
+			"(a lower PerCall holds less)", err, m.unconfirmed)
 	}
 	return err
 }
 
-// bill is what became of one attempt.
-type bill struct {
-	credits float64
-	// missing is true if the attempt may have been billed, but no bill arrived.
-	missing bool
-	balance *float64
-	// refused is true for a 402.
-	refused bool
-}
-
-// settle counts a bill, and ends its reserve if that was taken. It returns an error if the
-// bill has closed the meter.
-func (m *Meter) settle(r *reserve, b bill) error {
+// close fails all calls from now on, and returns their error.
+func (m *Meter) close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.spent, m.dearest = m.spent+b.credits, max(m.dearest, b.credits)
-	if b.balance != nil {
-		m.balance, m.sawBalance = *b.balance, true
+	m.closed = true
+	return m.limitError()
+}
+
+// settle counts an attempt's bill, and ends its reserve. m may be nil.
+func (m *Meter) settle(r *reserve, b envelope.Bill) {
+	if m == nil {
+		return
 	}
-	if r.cap == 0 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.spent, m.dearest = m.spent+b.Credits, max(m.dearest, b.Credits)
+	if b.HasBalance {
+		m.balance, m.sawBalance = b.Balance, true
+	}
+	switch {
+	case r == nil:
+		return
+	case r.cap == 0: // it was never taken
 		r.yieldTurn()
-		return nil
-	}
-	m.wakeWaiters()
-	if m.reserved, m.reserves = m.reserved-r.cap, m.reserves-1; m.reserves == 0 {
-		m.reserved = 0 // so that rounding errors do not add up
-	}
-	if b.missing {
+		return
+	case b.Lost:
 		m.unconfirmed += r.cap
 	}
-	if b.refused && r.lowered() {
-		m.closed = true
-		return m.limitError()
+	m.reserved -= r.cap
+	m.reserves--
+	if m.reserves == 0 {
+		m.reserved = 0 // so that rounding errors do not add up
 	}
-	return nil
+	m.wakeWaiters()
 }

@@ -2,18 +2,19 @@ package unifapi
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"math"
+	"maps"
 	"net/http"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/unifapi/unifapi/internal/fleet"
 	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
-	"github.com/unifapi/unifapi/internal/operation"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 const (
@@ -22,126 +23,96 @@ const (
 	minTaperGap = time.Millisecond
 	// These bound how long a call waits for its answer to reach the store.
 	minStoreWait, maxStoreWait = 50 * time.Millisecond, 1050 * time.Millisecond
+	// sweepInterval is the least time between two searches for idle pacers.
+	sweepInterval = 30 * time.Second
 )
 
-// paceStage sends a request when its key's gate allows, and tells the gate the result.
-type paceStage struct {
-	pacers   *registry
-	source   budgetSource
-	lane     laneSettings
-	basePath string
-	next     stage
+// processPacers serves every client that has no private pacer.
+var processPacers registry
+
+// pacerID is what clients have in common if they share a pacer.
+type pacerID struct {
+	key keyID
+	budgetSource
 }
 
-func (s *paceStage) do(c *call, req *http.Request) (resp *http.Response, err error) {
-	p, lane := s.pacers.acquire(pacerID{c.key.id, s.source}, s.lane)
-	defer p.release()
-	defer p.announce(c)
-	queued := time.Now()
-	request := gate.Request{
-		Lane: lane, Place: &c.place, Retry: c.sends > 0, Stop: c.stop,
-		Caller:    c.caller(),
-		Operation: operation.Family(req.Method, strings.TrimPrefix(req.URL.Path, s.basePath)),
-		OnWait:    func(atLeast time.Duration) { c.emit(Event{Kind: EventWait, Wait: atLeast}) },
-	}
-	if c.flight != nil {
-		request.Party = c.flight
-	}
-	if c.reserve != nil {
-		request.Permit = c.reserve
-	}
-	slot, err := p.gate.Acquire(req.Context(), request)
-	c.waited += time.Since(queued)
-	if err != nil {
-		closeBody(req.Body)
-		return nil, deadlineError(err)
-	}
-	credits := math.Inf(1)
-	if c.reserve != nil {
-		c.reserve.admitted()
-		credits = c.reserve.cap
-		req = withCap(req, credits)
-	}
-	if c.flight != nil {
-		if req, err = c.flight.board(req, credits); err != nil {
-			p.gate.Release(slot, gate.Result{Answer: ledger.Answer{Outcome: ledger.Unsent}})
-			return nil, err
-		}
-		c.req = req
-	}
-
-	sent := time.Now()
-	result := gate.Result{Answer: ledger.Answer{Outcome: ledger.Dropped}} // this stands if a hook or the base panics
-	defer func() {
-		// A short MaxHold is one client's choice, and must not shorten the hold for others.
-		result.Answer.MaxHold = max(s.lane.maxHold, defaultMaxHold)
-		var stored <-chan struct{}
-		c.answer, stored = p.gate.Release(slot, result)
-		awaitStored(req.Context(), stored, s.lane.attemptTimeout-time.Since(sent))
-		if resp != nil && resp.StatusCode == http.StatusTooManyRequests {
-			c.emit(Event{Kind: EventRefusal, StatusCode: resp.StatusCode, Wait: result.Answer.Wait})
-		}
-	}()
-	c.sends++
-	c.emit(Event{Kind: EventSend, Wait: sent.Sub(queued)})
-	if resp, err = s.next(c, req); err == nil {
-		result = answered(resp)
-	} else if failure, ok := errors.AsType[*sendError](err); ok {
-		result = failed(failure, c.repeating != nil)
-	}
-	result.Mock = !c.traced
-	return resp, err
+// budgetSource says where a budget is kept. With the zero value, it is in the process.
+type budgetSource struct {
+	store     Store
+	unlimited bool // for a replay
 }
 
-// answered is what a response means for the gate.
-func answered(resp *http.Response) gate.Result {
-	r := gate.Result{Answer: readAnswer(resp, time.Now()), Sign: gate.Reachable}
-	status := resp.StatusCode
-	if status >= 500 && !r.Answer.HasQuota() {
-		r.Sign = gate.Failing
-	}
-	if status >= 500 || status >= http.StatusUnauthorized && status <= http.StatusForbidden {
-		r.Failure = fmt.Sprint(status, " ", http.StatusText(status))
-	}
-	return r
+// pacer is one key's gate, and what goes with it.
+type pacer struct {
+	gate  *gate.Gate
+	fleet *fleet.Budget // nil without a store
+	lanes map[laneSettings]*gate.Lane
+	users atomic.Int32 // calls that hold this pacer
 }
 
-// failed is what a request with no response means for the gate.
-func failed(e *sendError, isRepeat bool) gate.Result {
-	var r gate.Result
-	if !e.arrived {
-		r.Answer.Outcome = ledger.Unsent
-	}
-	_, timedOut := errors.AsType[attemptTimeoutError](e)
+func newPacer(id pacerID) *pacer {
+	p := &pacer{lanes: map[laneSettings]*gate.Lane{}}
 	switch {
-	case e.unopened && (!e.interrupted || timedOut):
-		r.Sign, r.Failure = gate.Unreachable, e.Error()
-	case e.interrupted || e.dropped && !isRepeat: // a first drop is routine, and is repeated
-	case e.arrived:
-		r.Sign, r.Failure = gate.Failing, e.Error()
+	case id.unlimited:
+		p.gate = gate.New(gate.Unlimited{})
+	case id.store == nil:
+		p.gate = gate.New(new(gate.Local))
+	default:
+		p.fleet = fleet.New(id.store.Swap, id.key.storeName(), func() { p.gate.Wake() })
+		p.gate = gate.New(p.fleet)
 	}
-	return r
+	return p
 }
 
-// awaitStored waits for a call's answer to reach the store, so that the answer is not lost
-// if the process exits right after the call. But a slow store must not cost the caller its
-// response, so this takes at most half of the time that the call has left.
-func awaitStored(ctx context.Context, stored <-chan struct{}, left time.Duration) {
-	if stored == nil {
-		return
+func (p *pacer) release() { p.users.Add(-1) }
+
+// registry holds one pacer per key. The zero value is ready to use.
+type registry struct {
+	mu     sync.Mutex
+	pacers map[pacerID]*pacer
+	swept  time.Time
+}
+
+// acquire returns the key's pacer and its lane for these settings. The pacer stays in the
+// registry at least until the caller releases it.
+func (r *registry) acquire(id pacerID, settings laneSettings) (*pacer, *gate.Lane) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pacers == nil || time.Since(r.swept).Abs() >= sweepInterval {
+		r.sweep(id)
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		left = min(left, time.Until(deadline))
+	p := r.pacers[id]
+	if p == nil {
+		p = newPacer(id)
+		r.pacers[id] = p
 	}
-	wait, cancelled := min(left/2, maxStoreWait), ctx.Done()
-	if ctx.Err() != nil || left <= 0 { // there is no response to lose
-		wait, cancelled = minStoreWait, nil
+	lane := p.lanes[settings]
+	if lane == nil {
+		lane = settings.newLane()
+		p.lanes[settings] = lane
 	}
-	select {
-	case <-stored:
-	case <-cancelled:
-	case <-time.After(wait):
+	p.users.Add(1)
+	return p, lane
+}
+
+// find returns the key's pacer, or nil.
+func (r *registry) find(id pacerID) *pacer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pacers[id]
+}
+
+// sweep forgets the pacers, other than the wanted one, that are not in use and would not
+// delay a new call. It builds a new map, as a map never gives memory back.
+func (r *registry) sweep(wanted pacerID) {
+	kept := map[pacerID]*pacer{}
+	for id, p := range r.pacers {
+		maps.DeleteFunc(p.lanes, func(_ laneSettings, lane *gate.Lane) bool { return p.gate.Idle(lane) })
+		if view, _, _ := p.gate.State(); id == wanted || p.users.Load() > 0 || view.Expiry > 0 || len(p.lanes) > 0 {
+			kept[id] = p
+		}
 	}
+	r.pacers, r.swept = kept, time.Now()
 }
 
 // laneSettings are the options that decide a client's lane. Clients with equal settings
@@ -152,7 +123,7 @@ type laneSettings struct {
 	// base is the base transport, so that a broken one holds up only its own clients. If it
 	// cannot be compared with ==, the client's Transport stands in for it.
 	base http.RoundTripper
-	// meter can hold the lane too.
+	// meter is set if it has a limit, for which the lane can have to wait.
 	meter *Meter
 }
 
@@ -164,7 +135,10 @@ type spacer struct {
 }
 
 func (s laneSettings) newLane() *gate.Lane {
-	return &gate.Lane{Spacer: spacer{s, rate.NewLimiter(rate.Inf, 1)}, Interval: s.interval, Slow: s.taper > defaultTaper, MaxHold: s.maxHold}
+	return &gate.Lane{
+		Spacer:   spacer{s, rate.NewLimiter(rate.Inf, 1)},
+		Interval: s.interval, Slow: s.taper > defaultTaper, MaxHold: s.maxHold,
+	}
 }
 
 func (s spacer) Gap(v ledger.View, urgent bool) time.Duration {
@@ -185,5 +159,75 @@ func (s spacer) Delay(now time.Time, gap time.Duration) time.Duration {
 func (s spacer) Spend(now time.Time) {
 	if s.limiter.TokensAt(now) > 0.999 { // a call that needed no gap must not run up a debt
 		s.limiter.ReserveN(now, 1)
+	}
+}
+
+// responseResult is what a response, received at now, means for the gate.
+func responseResult(resp *http.Response, now time.Time) gate.Result {
+	r := gate.Result{Answer: readAnswer(resp, now), Sign: gate.Reachable}
+	status := resp.StatusCode
+	if status >= 500 && !r.Answer.HasQuota() {
+		r.Sign = gate.Failing
+	}
+	if status >= 500 || turnsKeyDown(status) {
+		r.Failure = statusText(status)
+	}
+	return r
+}
+
+// failureResult is what a request with no response means for the gate.
+func failureResult(f *wire.Failure, isRepeat bool) gate.Result {
+	var r gate.Result
+	if f.Reach != wire.Arrived {
+		r.Answer.Outcome = ledger.Unsent
+	}
+	switch {
+	case f.Reach == wire.Unopened && (!f.Interrupted || f.TimedOut):
+		r.Sign, r.Failure = gate.Unreachable, f.Err.Error()
+	case f.Interrupted || f.Dropped && !isRepeat: // a first drop is routine, and is repeated
+	case f.Reach == wire.Arrived:
+		r.Sign, r.Failure = gate.Failing, f.Err.Error()
+	}
+	return r
+}
+
+// releaseSlot tells the gate how the attempt that was sent then has ended, and returns what
+// that meant for the budget.
+func (j *job) releaseSlot(p *pacer, slot gate.Slot, result gate.Result, sent time.Time) ledger.Answer {
+	// A short MaxHold is one client's choice, and must not shorten the hold for others.
+	result.Answer.MaxHold = max(j.lane.maxHold, defaultMaxHold)
+	answer, stored := p.gate.Release(slot, result)
+	if stored != nil {
+		j.awaitStored(stored, sent)
+	}
+	if answer.Outcome == ledger.Refused || answer.Outcome == ledger.SourceRefused {
+		j.reporter().emit(Event{Kind: EventRefusal, StatusCode: http.StatusTooManyRequests, Wait: answer.Wait})
+	}
+	return answer
+}
+
+// awaitStored waits for an answer to reach the store, so that it is not lost if the process
+// exits right after the call. But a slow store must not cost a caller its response, so this
+// takes at most half of the time that is left.
+func (j *job) awaitStored(stored <-chan struct{}, sent time.Time) {
+	left := min(j.attemptTimeout-time.Since(sent), halt.TimeLeft(j.party.FirstDeadline()))
+	if j.ctx.Err() != nil || left <= 0 { // there is no response to lose
+		halt.Await(context.Background(), stored, minStoreWait)
+	} else {
+		halt.Await(j.ctx, stored, min(left/2, maxStoreWait))
+	}
+}
+
+// announce passes news of p's store to the hooks. Each piece of news goes to one job only.
+func (j *job) announce(p *pacer) {
+	if p.fleet == nil {
+		return
+	}
+	for _, err := range p.fleet.News() {
+		if err != nil {
+			j.reporter().emit(Event{Kind: EventStoreDown, Err: err})
+		} else {
+			j.reporter().emit(Event{Kind: EventStoreUp})
+		}
 	}
 }

@@ -2,20 +2,18 @@ package unifapi
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
-	"golang.org/x/time/rate"
 
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/share"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 const (
@@ -24,238 +22,153 @@ const (
 	http2RepeatGap = 50 * time.Millisecond
 )
 
-// retrier is the stage that makes a call's attempts, on go-retryablehttp's loop.
-type retrier struct {
-	maxRetries   int
-	serverErrors bool
-	maxHold      time.Duration
-	// realTime is how long a stated wait really takes: no time at all in a replay.
-	realTime func(time.Duration) time.Duration
-	next     stage
+// run makes the job's attempts, and returns the last. An error is why one that was due could
+// not be made.
+func (j *job) run() (share.Attempt, error) {
+	defer func() {
+		if j.sends == 0 {
+			wire.Close(j.req.Body)
+		}
+	}()
+	r := retrier{job: j}
+	r.try()
+	if r.again {
+		return r.loop()
+	}
+	return r.last.Attempt, r.cause
 }
 
-func (r *retrier) do(c *call, req *http.Request) (*http.Response, error) {
-	req, err := rewindable(req)
-	if err != nil {
-		return nil, err
-	}
-	a := &attempts{retrier: r, call: c, ctx: req.Context(), rewinds: canRewind(req)}
+// retrier is a job on its way through its attempts.
+type retrier struct {
+	*job
+	tries int
+	// last is the latest attempt, or zero if there was a cause that kept it from being made.
+	last  attempt
+	cause error
+	// again is true if a retry is to follow, once the job has waited until backoffEnd.
+	again      bool
+	backoffEnd time.Time
+	// skipped is the time that a replay would have waited so far.
+	skipped time.Duration
+}
+
+// try makes an attempt, and decides what follows it.
+func (r *retrier) try() {
+	r.tries++
+	r.last, r.cause = r.attemptAndRepeat()
+	r.again = r.cause == nil && r.prepareRetry()
+}
+
+// loop makes the retries of a job whose first try has failed, on go-retryablehttp's loop.
+// That only ever sees a blank request and response, since it would drain a real response,
+// and follow its redirect.
+func (r retrier) loop() (share.Attempt, error) {
+	begun := false
+	try := roundTripFunc(func(*http.Request) (*http.Response, error) {
+		if begun {
+			r.try()
+		}
+		begun = true
+		return &http.Response{Body: http.NoBody}, nil
+	})
 	loop := retryablehttp.Client{
-		HTTPClient:   &http.Client{Transport: a, CheckRedirect: leaveRedirects},
-		RetryMax:     r.maxRetries,
-		CheckRetry:   a.checkRetry,
-		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return a.backoff },
-		ErrorHandler: retryablehttp.PassthroughErrorHandler,
+		HTTPClient: &http.Client{Transport: try},
+		RetryMax:   r.maxRetries,
+		CheckRetry: func(context.Context, *http.Response, error) (bool, error) { return r.again, nil },
+		Backoff:    func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return time.Until(r.backoffEnd) },
 	}
 	// A pool's stop ends the loop's waits, but not an attempt that has been sent.
-	waits, release := c.stop.Bind(a.ctx)
+	waits, release := r.stop.Bind(r.ctx)
 	defer release()
-	resp, err := loop.Do(&retryablehttp.Request{Request: withContext(waits, req)})
-	switch {
-	case err == nil:
-		return resp, nil
-	case a.waiting:
-		return c.giveUp(a.ctx, c.stop.Interrupted(a.ctx), a.lastResp, a.lastErr)
-	case a.err == nil:
-		return nil, hideKeyIn(errors.Unwrap(err), c.key.addTo(req.Header)) // http.Client could not read a redirect
+	blank := (&http.Request{URL: new(url.URL)}).WithContext(waits)
+	if _, err := loop.Do(&retryablehttp.Request{Request: blank}); err != nil { //nolint:bodyclose // it is blank
+		return share.Attempt{}, r.stop.Interrupted(r.ctx)
 	}
-	if failure, ok := errors.AsType[*sendError](a.err); ok && !failure.declined {
-		return nil, a.err
-	}
-	return c.giveUp(a.ctx, a.err, a.lastResp, a.lastErr)
+	return r.last.Attempt, r.cause
 }
 
-// withContext returns req as http.Client takes it: under ctx, and without the
-// RequestURI that a proxy leaves set.
-func withContext(ctx context.Context, req *http.Request) *http.Request {
-	if req.Context() != ctx || req.RequestURI != "" {
-		req = req.WithContext(ctx)
-		req.RequestURI = ""
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// prepareRetry reports whether the last attempt is retried, and if so sets that up.
+func (r *retrier) prepareRetry() bool {
+	a := r.last
+	wait, ok := r.retryWait(a)
+	if !ok || r.tries > r.maxRetries || wait > r.maxHold || !wire.CanRewind(r.req) || r.ctx.Err() != nil {
+		return false
 	}
-	return req
-}
-
-func leaveRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-
-// attempts is one run of the loop.
-type attempts struct {
-	*retrier
-	*call
-	ctx     context.Context
-	rewinds bool // the body can be sent again
-	count   int
-	err     error // of the current attempt
-
-	// These are set once an attempt is to be retried.
-	waiting  bool
-	backoff  time.Duration
-	lastResp *http.Response // with its body in memory
-	lastErr  error
-}
-
-// RoundTrip makes one attempt.
-func (a *attempts) RoundTrip(req *http.Request) (resp *http.Response, _ error) {
-	a.waiting = false
-	if a.count++; a.count == 1 {
-		resp, a.err = a.next(a.call, withContext(a.ctx, req))
-	} else if req, a.err = rewound(req.WithContext(stock.MarkRetry(a.ctx))); a.err == nil {
-		resp, a.err = a.next(a.call, req)
+	event := Event{Kind: EventRetry, Wait: wait, Err: a.Err}
+	if a.Response != nil {
+		event.StatusCode = a.Response.StatusCode
+		wire.Close(a.Response.Body) // what is held of it stays readable
 	}
-	return resp, a.err
-}
-
-// checkRetry decides on a retry. It keeps the failure, to return it if the retry cannot be
-// sent.
-func (a *attempts) checkRetry(_ context.Context, resp *http.Response, _ error) (bool, error) {
-	plan, ok := a.planRetry(resp)
-	if !ok || !a.canRetry(plan.wait) {
-		return false, nil
+	// If the whole key is paused, the job waits in the queue.
+	keyPaused := a.answer.Outcome == ledger.Refused
+	retry := share.Retry{At: a.ended.Add(r.skipped + wait), Needs: gate.MinTimeLeft, Backoff: wait > 0 && !keyPaused}
+	if !r.party.Retrying(a.Attempt, retry) {
+		return false
 	}
-	a.waiting, a.lastResp, a.lastErr, a.backoff = true, nil, a.err, a.realTime(plan.wait)
-	if plan.keyPaused {
-		a.backoff = 0 // the wait is in the queue
+	if r.playing {
+		r.skipped += wait
+	} else if retry.Backoff {
+		r.backoffEnd = retry.At
 	}
-	// The call at the front is the first to try the key after a pause, and so the likeliest to
+	// The job at the front is the first to try the key after a pause, and so the likeliest to
 	// be refused. A last attempt goes to the back, so that others take that risk.
-	if plan.toBack || plan.keyPaused && a.count == a.maxRetries && a.count > 1 {
-		a.place = 0
+	lastTry := r.tries == r.maxRetries && r.tries > 1
+	if a.answer.Outcome == ledger.SourceRefused || keyPaused && lastTry {
+		r.place = 0
 	}
-	if a.backedOff = (time.Time{}); a.backoff > 0 {
-		a.backedOff = time.Now()
-	}
-	event := Event{Kind: EventRetry, Wait: plan.wait, Err: a.err}
-	last := share.Answer{Err: a.err}
-	if resp != nil {
-		// The loop drains the response that it is about to retry, so keep a copy.
-		began := time.Now()
-		a.lastResp, event.StatusCode = detach(a.ctx, resp, plan.wait), resp.StatusCode //nolint:bodyclose // it is in memory
-		a.backoff -= time.Since(began)
-		failure := responseError(a.lastResp)
-		a.billable = a.billable || !failure.free()
-		last = share.Answer{Status: resp.StatusCode, Header: cloneHeader(resp.Header), Body: failure.Body}
-		last.Header.Del("Content-Encoding")
-	}
-	a.emit(event)
-	if a.flight != nil {
-		retryAt := time.Now().Add(plan.wait)
-		last.Billable = a.billable
-		a.flight.Land(last)
-		a.flight.Dismiss(func(c gate.Caller) error {
-			if c.Due().Before(retryAt) || !c.Deadline.IsZero() && c.Deadline.Sub(retryAt) < gate.MinTimeLeft {
-				return &gate.LateError{RetryAt: retryAt}
-			}
-			return nil
-		})
-	}
-	return true, nil
+	r.reporter().emit(event)
+	return true
 }
 
-// retryPlan is how a failed attempt is to be retried.
-type retryPlan struct {
-	wait time.Duration
-	// keyPaused is true if the whole key waits, and not this call alone.
-	keyPaused bool
-	// toBack is true if the call gives up its place in the queue.
-	toBack bool
-}
-
-// planRetry reports whether the current attempt failed in a way that is retried.
-func (a *attempts) planRetry(resp *http.Response) (retryPlan, bool) {
-	if resp == nil {
-		failure, ok := errors.AsType[*sendError](a.err)
-		var plan retryPlan // no wait here: the gate backs the call's lane off
-		if a.serverErrors {
-			plan.wait = a.jitteredBackoff()
+// retryWait reports whether a failed in a way that is retried, and how long to wait first.
+func (r *retrier) retryWait(a attempt) (wait time.Duration, ok bool) {
+	if a.Response == nil {
+		if r.retryServerErrors { // otherwise only the gate backs the job's lane off
+			wait = r.jitteredBackoff()
 		}
-		return plan, ok && failure.unopened
+		return wait, a.failure != nil && a.failure.Reach == wire.Unopened
 	}
-	transient := resp.StatusCode == http.StatusInternalServerError || resp.StatusCode == http.StatusServiceUnavailable
-	if resp.StatusCode != http.StatusTooManyRequests && (!transient || !a.serverErrors) {
-		return retryPlan{}, false
+	status := a.Response.StatusCode
+	transient := status == http.StatusInternalServerError || status == http.StatusServiceUnavailable
+	switch {
+	case status != http.StatusTooManyRequests && (!transient || !r.retryServerErrors):
+		return 0, false
+	case a.answer.Wait == ledger.Unknown:
+		return r.jitteredBackoff(), true
 	}
-	answer := a.answer
-	if answer.Wait == ledger.Unknown {
-		return retryPlan{wait: a.jitteredBackoff()}, true
-	}
-	return retryPlan{max(answer.Wait, minBackoff), answer.Outcome == ledger.Refused, answer.Outcome == ledger.SourceRefused}, true
+	return max(a.answer.Wait, minBackoff), true
 }
 
-func (a *attempts) jitteredBackoff() time.Duration {
-	half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, a.count-1, nil) / 2
+func (r *retrier) jitteredBackoff() time.Duration {
+	half := retryablehttp.DefaultBackoff(minBackoff, maxBackoff, r.tries-1, nil) / 2
 	return half + rand.N(half)
 }
 
-// canRetry reports whether the call has the retries, the body and the time left.
-func (a *attempts) canRetry(wait time.Duration) bool {
-	if deadline, ok := a.ctx.Deadline(); ok && time.Until(deadline) < a.realTime(wait+gate.MinTimeLeft) {
-		return false
+// attemptAndRepeat makes an attempt. If its request was dropped, it also makes the one repeat
+// that net/http would have made, which does not count as a retry.
+func (j *job) attemptAndRepeat() (attempt, error) {
+	a, err := j.attempt(nil)
+	dropped := a.failure != nil && a.failure.Dropped
+	if !dropped || !wire.CanRewind(j.req) || !j.party.Retrying(a.Attempt, share.Retry{At: a.ended}) {
+		return a, err
 	}
-	return a.count <= a.maxRetries && a.rewinds && wait <= a.maxHold && (a.maxWait == 0 || wait < a.maxWait) && a.ctx.Err() == nil
+	if a.failure.HTTP2 {
+		j.spaceRepeat()
+	}
+	return j.attempt(a.failure)
 }
 
-// giveUp ends a call whose next attempt could not be made, because of cause. It returns the
-// last response if there is one. But a call that was cancelled or stopped, or met a spend
-// limit, gets an error, which tells both cause and the last failure.
-func (c *call) giveUp(ctx context.Context, cause error, lastResp *http.Response, lastErr error) (*http.Response, error) {
-	if lastResp == nil {
-		return nil, afterFailure(cause, lastErr)
-	}
-	if c.stop.Interrupted(ctx) == nil && !errors.Is(cause, ErrSpendLimit) {
-		return lastResp, nil
-	}
-	var last error = responseError(lastResp)
-	if !c.billable {
-		last = errors.New(last.Error()) // an *Error would suggest a bill
-	}
-	return nil, afterFailure(cause, last)
-}
-
-// afterFailure adds to cause the failure, if any, that the call was to recover from.
-func afterFailure(cause, last error) error {
-	if last == nil {
-		return cause
-	}
-	return fmt.Errorf("%w; the last attempt failed: %w", cause, last)
-}
-
-// repeatDropped is the stage that makes the one repeat that net/http would have
-// made of a dropped request; see [wireWatch].
-func repeatDropped(next stage) stage {
-	http2Repeats := rate.NewLimiter(rate.Every(http2RepeatGap), 1)
-	return func(c *call, req *http.Request) (*http.Response, error) {
-		resp, err := next(c, req)
-		failure, ok := errors.AsType[*sendError](err)
-		if !ok || !failure.dropped || !canRewind(req) {
-			return resp, err
-		}
-		if c.flight != nil {
-			c.flight.Land(share.Answer{Err: failure, Billable: true})
-		}
-		c.repeating = failure
-		defer func() { c.repeating = nil }()
-		if failure.http2 {
-			// A new connection does not yet know the server's limit on streams, and the server
-			// resets those over it. Space the repeats, or they would be reset too.
-			awaitTurn(req.Context(), c.stop, http2Repeats)
-		}
-		if req, err = rewound(req.WithContext(stock.MarkRetry(req.Context()))); err == nil {
-			resp, err = next(c, req)
-		}
-		if _, sent := errors.AsType[*sendError](err); err != nil && !sent {
-			return nil, afterFailure(err, failure)
-		}
-		return resp, err
-	}
-}
-
-// awaitTurn waits for a limiter, unless that would take over half of the time left.
-func awaitTurn(ctx context.Context, stop *halt.Signal, limiter *rate.Limiter) {
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
-	ctx, release := stop.Bind(ctx)
+// spaceRepeat waits for a repeat's turn, unless that would take over half of the time left.
+// A new HTTP/2 connection does not yet know the server's limit on streams, and the server
+// resets those over it. So repeats that went together would be reset too.
+func (j *job) spaceRepeat() {
+	ctx, cancel := context.WithTimeout(j.ctx, halt.TimeLeft(j.party.FirstDue().Due())/2)
+	defer cancel()
+	ctx, release := j.stop.Bind(ctx)
 	defer release()
-	_ = limiter.Wait(ctx) // the next stage reports a call that has ended
+	_ = j.http2Repeats.Wait(ctx) // the gate reports a job that has ended
 }

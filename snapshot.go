@@ -57,7 +57,10 @@ func (t *Transport) LoadSnapshot(ctx context.Context) (Snapshot, error) {
 }
 
 func newSnapshot(view ledger.View, queued, inFlight int) Snapshot {
-	s := Snapshot{Known: view.Limit > 0 || view.Closed, Age: view.Age, Limit: view.Limit, Remaining: view.Left, Queued: queued, InFlight: inFlight, view: view}
+	s := Snapshot{
+		Known: view.Limit > 0 || view.Closed, Age: view.Age, Limit: view.Limit, Remaining: view.Left,
+		Queued: queued, InFlight: inFlight, view: view,
+	}
 	if view.Reset > 0 {
 		s.Reset = time.Now().Add(view.Reset)
 	}

@@ -8,14 +8,16 @@ import (
 
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // WithSpareKey keeps a service available while its key is silent. A call on the client's
 // own key that would fail for its deadline goes out on the spare key, which is paced like
 // any other, and kept as secret. Its answer is cached under the client's own key.
 //
-// A call with no deadline never uses the spare. For more throughput, ask the vendor to
-// raise the key's quota.
+// If the API turns the spare down, with a 401, 402 or 403, the call fails as it would have
+// without one, and its [*DeadlineError] says what the spare got. A call with no deadline never
+// uses the spare. For more throughput, ask the vendor to raise the key's quota.
 func WithSpareKey(key string) Option {
 	return func(c *config) error {
 		c.spareKey = func() string { return key }
@@ -37,51 +39,84 @@ func spareCredential(c *config, own credential) (credential, error) {
 	return spare, nil
 }
 
-// spareStage makes a call again on the spare key, if the own key has no slot in time.
-type spareStage struct {
-	own   keyID
-	spare credential
-	next  stage
-}
-
-func (s spareStage) do(c *call, req *http.Request) (*http.Response, error) {
-	deadline, ok := req.Context().Deadline()
-	if !ok || c.key.id != s.own {
-		return s.next(c, req)
+// fetchWithSpare fetches, and does so again on the spare key if the client's own has no slot in time.
+func (c call) fetchWithSpare() outcome {
+	if c.spare.header == nil || c.key.id != c.Transport.key.id {
+		return c.fetch()
 	}
-	req, err := rewindable(req)
+	deadline, hasDeadline := c.req.Context().Deadline()
+	c.hasSpare = hasDeadline && wire.CanRewind(c.req)
+	own := c.fetch()
+	if !c.hasSpare || c.stop.Interrupted(c.req.Context()) != nil {
+		return own
+	}
+	late := own.lateFor(deadline)
+	if late == nil {
+		return own
+	}
+	body, err := wire.FreshBody(c.req)
 	if err != nil {
-		return nil, err
+		return own
 	}
-	c.hasSpare = canRewind(req)
-	resp, err := s.next(c, req)
-	late, tooLate := errors.AsType[*DeadlineError](err)
-	if !c.hasSpare || tooLate && late.byMeter || c.stop.Interrupted(req.Context()) != nil || !tooLate && !refusedPast(resp, deadline) {
-		return resp, err
-	}
-	if resp != nil {
-		resp = detach(req.Context(), resp, time.Until(deadline)/4)
-		c.billable = c.billable || !responseError(resp).free()
-	}
-	again, rewindErr := rewound(req)
-	if rewindErr != nil {
-		return resp, err
-	}
+	own.closeBody()
 
-	c.key, c.place, c.hasSpare, c.onSpare, c.lastSend = s.spare, 0, false, true, lastSend{}
-	spareResp, spareErr := s.next(c, again)
-	// If neither key has a slot, tell the caller of the one that will have it first.
-	if spareLate, ok := errors.AsType[*DeadlineError](spareErr); ok && (resp != nil || late.RetryAt.Before(spareLate.RetryAt)) {
-		return resp, err
-	}
-	return spareResp, spareErr
+	again := *c.req
+	again.Body = body
+	c.req, c.key, c.hasSpare, c.waited = &again, c.spare, false, own.Waited
+	spare := c.fetch()
+	o := better(own, spare, late)
+	o.Tally, o.triedSpare = own.Plus(spare.Tally), true
+	return o
 }
 
-// refusedPast reports a 429 for the key's limit whose wait does not fit before deadline.
-func refusedPast(resp *http.Response, deadline time.Time) bool {
-	if resp == nil || resp.StatusCode != http.StatusTooManyRequests {
-		return false
+// lateFor returns why o's key cannot serve its call by the deadline, or nil if o has ended
+// in another way.
+func (o outcome) lateFor(deadline time.Time) *DeadlineError {
+	if late, ok := o.Cause.(*DeadlineError); ok && !late.byMeter { //nolint:errorlint // a wrapped one is another call's
+		return late
 	}
-	a := readAnswer(resp, time.Now())
-	return a.Outcome == ledger.Refused && time.Until(deadline) < a.Wait+gate.MinTimeLeft
+	if o.Last.Response == nil {
+		return nil
+	}
+	now := time.Now()
+	a := readAnswer(o.Last.Response, now)
+	if a.Outcome == ledger.Refused && (gate.Caller{Deadline: deadline}).TooLate(now.Add(a.Wait), gate.MinTimeLeft) {
+		return &DeadlineError{RetryAt: now.Add(a.Wait), wait: a.Wait}
+	}
+	return nil
+}
+
+// better picks what to tell a caller whose own key was late.
+func better(own, spare outcome, late *DeadlineError) outcome {
+	if resp := spare.Last.Response; resp != nil {
+		if !turnsKeyDown(resp.StatusCode) {
+			return spare
+		}
+		// Handed on, this would pass for the own key's, and stop a pool.
+		spare.closeBody()
+		late.spareFailure = statusText(resp.StatusCode)
+		return failedOutcome(late)
+	}
+	spareLate, ok := errors.AsType[*DeadlineError](spare.Cause)
+	if !ok {
+		return spare
+	}
+	// Neither key has a slot, so name the time of the one that will have it first.
+	if own.Last.Response != nil || late.RetryAt.Before(spareLate.RetryAt) {
+		return own
+	}
+	spareLate.spareFailure, spareLate.lastFailure = spareLate.lastFailure, late.lastFailure
+	return spare
+}
+
+// turnsKeyDown reports a status that is about the key or its account, and not about the request.
+func turnsKeyDown(status int) bool {
+	return status >= http.StatusUnauthorized && status <= http.StatusForbidden
+}
+
+// closeBody lets go of a response's connection. What is held of its body stays readable.
+func (o outcome) closeBody() {
+	if o.Last.Response != nil && !o.shared {
+		wire.Close(o.Last.Response.Body)
+	}
 }

@@ -2,15 +2,19 @@ package unifapi
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"reflect"
 	"slices"
-	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/unifapi/unifapi/internal/cache"
 	"github.com/unifapi/unifapi/internal/halt"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/share"
+	"github.com/unifapi/unifapi/internal/tape"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // Transport is the [http.RoundTripper] behind [NewClient]. It adds the key to
@@ -22,66 +26,55 @@ import (
 // that key. A Transport is safe for concurrent use.
 type Transport struct {
 	config
-	configErr error
-	key       credential
-	keyErr    error
-	owner     *http.Client // set by NewClient
-	first     stage
+	configErr  error
+	key, spare credential // spare is zero if there is none
+	keyErr     error
+	client     *http.Client // set by NewClient
+
+	source       budgetSource
+	lane         laneSettings
+	http2Repeats *rate.Limiter
+	// shares is true if identical requests are merged, and playing if the base is a replay.
+	shares, playing bool
+	table           share.Table
+	cache           *cache.Cache // nil if there is none
 }
 
 // NewTransport returns the transport of [NewClient], for people who build
 // their own [http.Client]. Such a client's cookie jar sees only full URLs.
 func NewTransport(apiKey string, opts ...Option) *Transport {
-	t := new(Transport)
+	t := &Transport{http2Repeats: rate.NewLimiter(rate.Every(http2RepeatGap), 1)}
 	t.config, t.configErr = newConfig(opts)
 	t.key, t.keyErr = clientCredential(&t.origin, apiKey)
-	t.first = t.chain()
 	if t.spareKey != nil {
-		spare, err := spareCredential(&t.config, t.key)
-		t.configErr, t.first = errors.Join(t.configErr, err), spareStage{t.key.id, spare, t.first}.do
+		var err error
+		t.spare, err = spareCredential(&t.config, t.key)
+		t.configErr = errors.Join(t.configErr, err)
+	}
+
+	limited := t.meter != nil && t.meter.Limit > 0
+	t.source = budgetSource{store: t.store}
+	t.lane = laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base, nil}
+	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
+		t.lane.base = t
+	}
+	if limited {
+		t.lane.meter = t.meter
+	}
+
+	// A recording holds the calls as the program made them, whatever their timing.
+	recording, recorded := t.base.(tape.Transport)
+	if recording.Playing {
+		t.playing, t.source, t.lane = true, budgetSource{unlimited: true}, laneSettings{}
+	}
+	if !recorded {
+		t.shares = t.batching || t.cacheStore != nil
+		t.table.RunToAnswer = t.runToAnswer || t.cacheStore != nil || limited
+	}
+	if t.cacheStore != nil {
+		t.cache = cache.New(t.cacheStore.Swap)
 	}
 	return t
-}
-
-// chain links the stages. A feature that is off adds none. Past the dotted arrow, a call
-// that several callers share runs on a goroutine of its own.
-//
-//	spare key → merge → cache → await ⇢ retry → repeat → meter → pace → send
-func (t *Transport) chain() stage {
-	c, lane := &t.config, laneSettings{t.taper, t.interval, t.maxHold, t.attemptTimeout, t.base, nil}
-	if t.base != nil && !reflect.ValueOf(t.base).Comparable() {
-		lane.base = t
-	}
-	pace := &paceStage{
-		pacers: c.pacers, source: budgetSource{store: c.store}, lane: lane,
-		basePath: c.origin.base.Path, next: sender{c.base, c.attemptTimeout}.do,
-	}
-	send := pace.do
-	if c.meter != nil {
-		send = meterStage{c.meter, pace.do}.do
-		if c.meter.Limit > 0 {
-			pace.lane.meter = c.meter
-		}
-	}
-	retry := &retrier{
-		maxRetries: c.maxRetries, serverErrors: c.retryServerErrors, maxHold: c.maxHold,
-		realTime: func(d time.Duration) time.Duration { return d }, next: repeatDropped(send),
-	}
-	tape, taped := c.base.(stock.Tape)
-	if tape.Playing {
-		pace.source, pace.lane = budgetSource{unlimited: true}, laneSettings{}
-		retry.realTime = func(time.Duration) time.Duration { return 0 }
-	}
-	// A recording holds the calls as the program made them, whatever their timing.
-	if taped || !c.batching && c.cache == nil {
-		return retry.do
-	}
-	await := awaitStage{metered: c.meter != nil}.do
-	merge := &mergeStage{batching: c.batching, origin: &c.origin, next: await, alone: retry.do}
-	if c.cache != nil {
-		merge.next = (&cacheStage{cache.New(c.cache.Swap), c.maxAge, await}).do
-	}
-	return merge.do
 }
 
 // RoundTrip implements [http.RoundTripper]. It blocks until the quota allows
@@ -95,30 +88,39 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return t.reject(req, &halt.Fatal{Err: t.configErr})
 	case req.URL == nil:
 		return t.reject(req, errors.New("the request has no URL"))
-	case stock.Reentered(req):
-		return cmp.Or[http.RoundTripper](t.base, stock.Tuned()).RoundTrip(req)
+	case wire.Reentered(req):
+		return cmp.Or[http.RoundTripper](t.base, wire.Tuned()).RoundTrip(req)
 	case req.URL.Scheme == "" && req.URL.Host != "":
 		return t.reject(req, errors.New("the URL has a host but no scheme; a path starts with a single slash"))
 	case !hostless(req.URL):
 		return t.route(req)
-	case t.owner != nil && t.owner.Jar != nil:
-		return t.routeWithJar(t.origin.resolve(req), t.owner.Jar)
+	case t.client != nil && t.client.Jar != nil:
+		return t.routeWithJar(t.origin.resolve(req), t.client.Jar)
 	default:
 		return t.route(t.origin.resolve(req))
 	}
 }
 
+// Drain waits for the calls that go on after their callers have left, and for their answers to
+// be stored; see [WithRunToAnswer]. Call it once your own calls have returned, before you close
+// a store, read a [Meter] for the last time, or exit. It takes at most the attempt timeout, and
+// the time to store the answers.
+//
+// If ctx ends first, Drain cuts those calls off and returns ctx's error. The transport can
+// still be used afterwards.
+func (t *Transport) Drain(ctx context.Context) error { return t.table.Drain(ctx) }
+
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
-	(&http.Client{Transport: stock.Or(t.base)}).CloseIdleConnections()
+	(&http.Client{Transport: wire.OrDefault(t.base)}).CloseIdleConnections()
 }
 
 // route sends a request that has a full URL.
 func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if !t.origin.contains(req.URL) {
-		resp, err := stock.Or(t.base).RoundTrip(t.origin.withoutKeys(req))
+		resp, err := wire.OrDefault(t.base).RoundTrip(t.origin.withoutKeys(req))
 		if redirected(req) || req.Context().Err() != nil {
-			err = maybeSent(err)
+			err = wire.MaybeSent(err)
 		}
 		return resp, err
 	}
@@ -129,24 +131,15 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return t.reject(req, &halt.Fatal{Err: err})
 	}
-	return t.run(t.first, req, key)
-}
-
-// run makes a call, starting at the first stage.
-func (t *Transport) run(first stage, req *http.Request, key credential) (resp *http.Response, err error) {
-	// A redirect continues a call that was already sent, so a pool's stop does not end it.
-	c := &call{req: req, key: key, hooks: t.hooks, maxWait: t.maxWait}
-	if c.billable = redirected(req); !c.billable {
+	rewindable, err := wire.Rewindable(req)
+	if err != nil {
+		return call{Transport: t, req: req, key: key}.do(err)
+	}
+	c := call{Transport: t, req: rewindable, key: key, owner: key.id}
+	if !redirected(req) { // a redirect continues a call that was sent, so a pool's stop does not end it
 		c.stop = halt.From(req.Context())
 	}
-	if len(c.hooks) > 0 {
-		began := time.Now()
-		defer func() { c.emitDone(began, resp, err) }()
-	}
-	if resp, err = first(c, req); err != nil {
-		return nil, &callError{cause: err, unsent: !c.billable}
-	}
-	return resp, nil
+	return c.do(nil)
 }
 
 // routeWithJar does the work of the client's cookie jar, which the client
@@ -163,10 +156,10 @@ func (t *Transport) routeWithJar(req *http.Request, jar http.CookieJar) (*http.R
 	return resp, err
 }
 
-// reject fails a request before any attempt.
+// reject fails a request before it has a key.
 func (t *Transport) reject(req *http.Request, err error) (*http.Response, error) {
-	closeBody(req.Body)
-	return t.run(func(*call, *http.Request) (*http.Response, error) { return nil, err }, req, credential{})
+	wire.Close(req.Body)
+	return call{Transport: t, req: req}.do(err)
 }
 
 // redirected reports whether req follows an earlier hop, which was served.

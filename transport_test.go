@@ -22,7 +22,7 @@ import (
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/sim"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/wire"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -204,7 +204,7 @@ func TestBurstsReuseTheirConnections(t *testing.T) {
 	for range peers.Range {
 		opened++
 	}
-	if idle := stock.Tuned().IdleConnTimeout; opened >= 2*burst || idle <= 0 || idle >= time.Minute {
+	if idle := wire.Tuned().IdleConnTimeout; opened >= 2*burst || idle <= 0 || idle >= time.Minute {
 		t.Errorf("opened %d connections, which idle for %v", opened, idle)
 	}
 }

@@ -1,15 +1,44 @@
 package unifapi
 
 import (
-	"bytes"
 	"context"
-	"io"
+	"fmt"
 	"net/http"
 	"net/url"
 
 	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/jsonbody"
+	"github.com/unifapi/unifapi/internal/wire"
 )
+
+// maxRedirects is the limit of an [http.Client] that has no CheckRedirect.
+const maxRedirects = 10
+
+// Response is a successful answer.
+type Response[T any] struct {
+	Data       T
+	RequestID  string
+	Billing    Billing
+	Pagination Pagination
+}
+
+// Billing is what a call cost.
+type Billing struct {
+	CreditsCharged   float64 `json:"credits_charged"`
+	RecordsCharged   int     `json:"records_charged"`
+	BalanceRemaining float64 `json:"balance_remaining"`
+	// CreditsRequired is the price of a call that got a 402.
+	CreditsRequired float64 `json:"credits_required,omitempty"`
+	// TruncatedDueToBalance is true on a page that comes with [ErrTruncated].
+	TruncatedDueToBalance bool `json:"truncated_due_to_balance"`
+}
+
+// Pagination says whether more pages follow. [List] and [Pages] follow it.
+type Pagination struct {
+	// HasMore is also true if the server sent a cursor and no has_more.
+	HasMore    bool   `json:"has_more"`
+	NextCursor string `json:"next_cursor"`
+}
 
 // Get calls a GET operation with a client from [NewClient], and decodes its
 // data into T. A number that is decoded into an any becomes a
@@ -57,70 +86,53 @@ func fetchResponse[T any](ctx context.Context, c *http.Client, r typedRequest) (
 	return resp, nil
 }
 
-// typedAnswer is a decoded envelope, and the response that it came from.
-type typedAnswer[T any] struct {
+// decoded is an envelope, and the response that it came from.
+type decoded[T any] struct {
 	envelope.Envelope[T]
 	resp *http.Response // closed
 	body []byte
 }
 
 // fetchAnswer makes one call. If it succeeds, the answer has data.
-func fetchAnswer[T any](ctx context.Context, c *http.Client, r typedRequest) (typedAnswer[T], error) {
+func fetchAnswer[T any](ctx context.Context, c *http.Client, r typedRequest) (decoded[T], error) {
 	req, err := r.build(ctx)
 	if err != nil {
-		return typedAnswer[T]{}, notSent(err)
+		return decoded[T]{}, notSent(err)
 	}
-	resp, err := doTyped(c, req)
+	resp, err := keepingMethod(c).Do(req)
 	if err != nil {
-		return typedAnswer[T]{}, err
+		return decoded[T]{}, err
 	}
-	defer closeBody(resp.Body)
-	if failure := responseError(resp); failure != nil {
-		return typedAnswer[T]{}, failure
+	defer func() { wire.Close(resp.Body) }()
+	if err := CheckResponse(resp); err != nil {
+		return decoded[T]{}, err
 	}
 
-	a := typedAnswer[T]{resp: resp}
-	if a.body, err = envelope.Read(resp); err == nil {
+	body := wire.Hold(context.Background(), resp, wire.MaxLarge)
+	a, err := decoded[T]{resp: resp, body: body.Data}, body.Err
+	if err == nil {
 		a.Envelope, err = envelope.Decode[T](a.body)
 	}
 	if err != nil {
-		return typedAnswer[T]{}, newDecodeError(resp, a.body, err)
+		return decoded[T]{}, newDecodeError(resp, a.body, err)
 	}
 	return a, nil
 }
 
-// typedRequest is what a typed call, or one page of a listing, asks for.
-type typedRequest struct {
-	method, path string
-	query        url.Values
-	body         []byte // JSON, or nil for none
-	opts         []CallOption
-	isPage       bool // each page gets an Idempotency-Key of its own
-}
-
-func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
-	address, err := target(r.path, r.query)
-	if err != nil {
-		return nil, err
-	}
-	var body io.Reader
-	if r.body != nil {
-		body = bytes.NewReader(r.body)
-	}
-	req, err := http.NewRequestWithContext(ctx, r.method, address, body)
-	if err != nil {
-		return nil, err
-	}
-	if r.body != nil {
-		req.Header["Content-Type"] = []string{"application/json"}
-	}
-	for _, opt := range r.opts {
-		if err := opt.apply(req.Header); err != nil {
-			return nil, err
+// keepingMethod returns a copy of c that hands back a redirect which would turn a POST into
+// a GET, in place of following it.
+func keepingMethod(c *http.Client) *http.Client {
+	client := *c
+	client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		switch {
+		case next.Method != via[0].Method:
+			return http.ErrUseLastResponse
+		case c.CheckRedirect != nil:
+			return c.CheckRedirect(next, via)
+		case len(via) >= maxRedirects:
+			return fmt.Errorf("stopped after %d redirects", maxRedirects)
 		}
+		return nil
 	}
-	if r.isPage {
-		deriveIdempotencyKey(req.Header, address, r.body)
-	}
-	return req, nil
+	return &client
 }

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/unifapi/unifapi"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // protocol is what a wireServer speaks: HTTP/1.1 in the clear, or HTTP/2 over TLS.
@@ -165,7 +165,7 @@ var wireCertificate = sync.OnceValues(func() (tls.Certificate, *x509.CertPool) {
 // trustingTransport is the default transport, made to trust a wireServer.
 func trustingTransport() *http.Transport {
 	_, roots := wireCertificate()
-	base := stock.Tuned().Clone()
+	base := wire.Tuned().Clone()
 	base.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return base
 }

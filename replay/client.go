@@ -24,7 +24,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/apikey"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/tape"
 )
 
 const (
@@ -99,7 +99,7 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 		t.Fatal(err)
 	}
 	return unifapi.NewClient(replayKey, append(newConfig(opts).client,
-		unifapi.WithTransport(stock.Tape{RoundTripper: newStrictPlayer(t, player), Playing: true}), unifapi.WithPrivatePacer())...)
+		unifapi.WithTransport(tape.Transport{RoundTripper: newStrictPlayer(t, player), Playing: true}), unifapi.WithPrivatePacer())...)
 }
 
 // inProgress maps each file that is being recorded to the name of its test.
@@ -134,7 +134,7 @@ func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 			t.Error(err, salvage(recorder))
 		}
 	})
-	return unifapi.NewClient(key, append(c.client, unifapi.WithTransport(stock.Tape{RoundTripper: recorder}))...)
+	return unifapi.NewClient(key, append(c.client, unifapi.WithTransport(tape.Transport{RoundTripper: recorder}))...)
 }
 
 // salvage keeps the calls of a failed recording, which were paid for, and says where.

@@ -14,7 +14,8 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/apikey"
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/tape"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // Recorder is an [http.RoundTripper] that notes each exchange, and writes them
@@ -79,7 +80,7 @@ func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp, err := r.send(req, body, &e)
-	state.end(e, stock.IsRetry(req.Context()), err)
+	state.end(e, tape.IsRetry(req.Context()), err)
 	return resp, err
 }
 
@@ -89,7 +90,7 @@ func (r *Recorder) send(req *http.Request, body []byte, e *exchange) (*http.Resp
 	if req.Body != nil && req.Body != http.NoBody {
 		out.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	resp, err := stock.Or(r.next).RoundTrip(&out)
+	resp, err := wire.OrDefault(r.next).RoundTrip(&out)
 	if err != nil {
 		return nil, err
 	}

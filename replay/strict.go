@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/internal/tape"
 )
 
 // strictPlayer fails a test for each request that its player cannot answer.
@@ -35,7 +35,7 @@ func (s *strictPlayer) RoundTrip(req *http.Request) (*http.Response, error) {
 	m, missed := errors.AsType[miss](err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if missed && s.test != nil && (!m.surplus || !stock.IsRetry(req.Context())) {
+	if missed && s.test != nil && (!m.surplus || !tape.IsRetry(req.Context())) {
 		s.test.Error(err)
 	}
 	return resp, err

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -77,6 +78,15 @@ func Quoted(text []byte, header http.Header) bool {
 func Hide(text []byte, header http.Header) []byte {
 	keys := slices.DeleteFunc(In(header), func(key string) bool { return !mayHold(text, key) })
 	return Replace(text, Pattern(keys), Redacted)
+}
+
+// HideInError replaces an error that quotes a key that header carries. It does not wrap
+// such an error, which would keep the key within reach.
+func HideInError(err error, header http.Header) error {
+	if hidden := string(Hide([]byte(err.Error()), header)); hidden != err.Error() {
+		return errors.New(hidden)
+	}
+	return err
 }
 
 // mayHold is false for nearly every text without key, and costs far less than compiling

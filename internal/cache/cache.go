@@ -51,27 +51,47 @@ type Reading struct {
 	Err error
 
 	raw []byte
-	// The store's clock showed theirs when ours showed ours.
+	// theirs and ours are the time of the reading, on the store's clock and on this process's.
 	theirs, ours time.Time
 }
 
-// Get reads the entry under name. It gives up at once if abandon is closed before its
-// turn comes.
-func (c *Cache) Get(name string, abandon <-chan struct{}) Reading {
+// Get reads the entry under name. It gives up when ctx ends, or after a quarter of the time
+// that ctx has left, so that a slow store leaves a call the time to be made.
+func (c *Cache) Get(ctx context.Context, name string) Reading {
+	if ctx.Done() == nil {
+		return c.getInTurn(ctx, name)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/4)
+		defer cancel()
+	}
+	read := make(chan Reading, 1)
+	go func() { read <- c.getInTurn(ctx, name) }()
+	select {
+	case reading := <-read:
+		return reading
+	case <-ctx.Done():
+		return Reading{}
+	}
+}
+
+func (c *Cache) getInTurn(ctx context.Context, name string) Reading {
 	select {
 	case c.turns <- struct{}{}:
 		defer func() { <-c.turns }()
-	case <-abandon:
+		return c.get(name)
+	case <-ctx.Done():
 		return Reading{}
 	}
-	return c.get(name)
 }
 
-func (c *Cache) get(name string) (r Reading) {
-	if r.raw, r.theirs, r.Err = c.swap(&c.reads, name, nil, nil, 0); r.Err != nil {
-		return Reading{Err: news(r.Err)}
+func (c *Cache) get(name string) Reading {
+	raw, theirs, err := c.swap(&c.reads, name, nil, nil, 0)
+	if err != nil {
+		return Reading{Err: news(err)}
 	}
-	r.ours = time.Now()
+	r := Reading{raw: raw, theirs: theirs, ours: time.Now()}
 	// An entry from the future was written before the store's clock was set back.
 	if e, err := decode(r.raw); err == nil && r.theirs.Sub(e.Stored) > -swapTimeout {
 		r.Entry, r.Age = &e, max(r.theirs.Sub(e.Stored), 0)
@@ -84,9 +104,10 @@ func (c *Cache) Put(name string, last Reading, e Entry, ttl time.Duration) error
 	c.turns <- struct{}{}
 	defer func() { <-c.turns }()
 	if last.ours.IsZero() {
-		if last = c.get(name); last.ours.IsZero() {
-			return last.Err
-		}
+		last = c.get(name)
+	}
+	if last.ours.IsZero() {
+		return last.Err
 	}
 	e.Stored = last.theirs.Add(time.Since(last.ours)).UTC()
 	next := e.encode()
@@ -148,7 +169,8 @@ func (c *Cache) timedSwap(b *breaker, name string, old, next []byte, ttl time.Du
 	case err == nil:
 		b.slowFailures, b.lastSuccess, b.nextProbe = 0, time.Now(), time.Time{}
 	case time.Since(began) >= slowFailure && !b.lastSuccess.After(began):
-		if b.slowFailures++; b.slowFailures >= maxSlowFailures || ctx.Err() != nil {
+		b.slowFailures++
+		if b.slowFailures >= maxSlowFailures || ctx.Err() != nil {
 			b.nextProbe = time.Now().Add(probeInterval)
 		}
 	}

@@ -45,7 +45,8 @@ func decode(data []byte) (Entry, error) {
 	line, body, _ := bytes.Cut(data, []byte("\n"))
 	var h head
 	err := json.Unmarshal(line, &h)
-	switch h.Body = body; {
+	h.Body = body
+	switch {
 	case h.Version > version:
 		return Entry{}, errNewer
 	case err != nil || h.Version != version || h.Checksum != h.checksum():

@@ -3,6 +3,8 @@ package envelope
 import (
 	"bytes"
 	"encoding/json"
+	"math"
+	"net/http"
 
 	"github.com/tidwall/gjson"
 )
@@ -10,54 +12,59 @@ import (
 // These functions look for one part of a body without decoding the rest. The body may be
 // a success or a failure, and need not be complete.
 
-// find decodes a member of the envelope, or else of its error, into v.
-func find[T any](body []byte, name string, v *T) error {
-	found := gjson.GetBytes(body, name)
-	if found.Type == gjson.Null {
-		found = gjson.GetBytes(body, "error."+name)
+// find returns a member of the envelope, or else of its error.
+func find(body []byte, name string) gjson.Result {
+	if found := gjson.GetBytes(body, name); found.Type != gjson.Null {
+		return found
 	}
-	return json.Unmarshal([]byte(found.Raw), v)
+	return gjson.GetBytes(body, "error."+name)
 }
 
 // FindReceipt returns as much of a receipt as body holds.
-func FindReceipt(body []byte) (r Receipt) {
-	_ = find(body, "request_id", &r.RequestID) // whatever fits is worth having
-	_ = find(body, "billing", &r.Billing)
+func FindReceipt(body []byte) Receipt {
+	r := Receipt{RequestID: find(body, "request_id").Str}
+	_ = json.Unmarshal([]byte(find(body, "billing").Raw), &r.Billing) // whatever fits is worth having
 	return r
 }
 
-// Bill is what a body says about money. A number that it does not state is nil.
+// Bill is what one attempt cost.
 type Bill struct {
-	Credits *float64 `json:"credits_charged"`
-	Balance *float64 `json:"balance_remaining"`
-	// OwnError is true for one of the API's errors, and not a gateway's.
-	OwnError bool `json:"-"`
+	Credits float64
+	Records int
+	// Lost is true if the attempt may have been billed, but no bill arrived.
+	Lost bool
+	// Balance is the account's, if HasBalance.
+	Balance    float64
+	HasBalance bool
 }
 
-// FindBill returns the bill in body. One that is malformed states nothing.
-func FindBill(body []byte) (b Bill) {
-	if find(body, "billing", &b) != nil || b.Credits != nil && *b.Credits < 0 {
-		b = Bill{}
+// ReadBill tells what a response's attempt cost. If the body states no charge, the API's own
+// errors are free, as are a redirect and a 429. The bill of any other response is lost.
+func ReadBill(status int, body []byte, whole bool) (b Bill) {
+	if billing := find(body, "billing"); gjson.Valid(billing.Raw) {
+		b.Balance, b.HasBalance = number(billing.Get("balance_remaining"))
+		if credits, ok := number(billing.Get("credits_charged")); ok && credits >= 0 {
+			b.Credits, b.Records = credits, int(billing.Get("records_charged").Int())
+			return b
+		}
 	}
-	b.OwnError = b.Credits == nil && gjson.GetBytes(body, "error.type").Type == gjson.String
+	ownError := status/100 != 2 && gjson.GetBytes(body, "error.type").Type == gjson.String
+	free := ownError || status/100 == 3 || status == http.StatusTooManyRequests
+	b.Lost = !free || !whole || bytes.Contains(body, []byte("credits_charged"))
 	return b
 }
 
-// ShowsNoCharge reports whether a whole body states no charge, or a charge of 0.
-func ShowsNoCharge(body []byte) bool {
-	switch bytes.Count(body, []byte("credits_charged")) {
-	case 0:
-		return true
-	case 1:
-		credits := FindBill(body).Credits
-		return credits != nil && *credits == 0
+func number(r gjson.Result) (float64, bool) {
+	if r.Type != gjson.Number || math.IsInf(r.Num, 0) || math.IsNaN(r.Num) {
+		return 0, false
 	}
-	return false
+	return r.Num, true
 }
 
 // HoldsRows reports whether body is a page or a batch, which can be cut short, and not a
 // single record.
 func HoldsRows(body []byte) bool {
 	data := gjson.GetBytes(body, "data")
-	return data.IsArray() || data.Get("results").IsArray() || data.Get("items").IsArray() || gjson.GetBytes(body, "billing.records_charged").Int() > 1
+	return data.IsArray() || data.Get("results").IsArray() || data.Get("items").IsArray() ||
+		gjson.GetBytes(body, "billing.records_charged").Int() > 1
 }

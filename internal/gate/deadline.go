@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"slices"
 	"time"
 
 	"github.com/unifapi/unifapi/internal/ledger"
@@ -14,8 +13,6 @@ const (
 	// leaveEarly is how long before its deadline a call leaves the queue. At the
 	// deadline itself, http.Client replaces any error with an untyped one.
 	leaveEarly = 25 * time.Millisecond
-	// harmlessWait is the share of a call's time that it can always spare.
-	harmlessWait = 0.05
 	// minSlip is how far the forecast must slip before all waiters are checked again.
 	minSlip = 100 * time.Millisecond
 	// maxOperations bounds how many operations are timed.
@@ -58,42 +55,6 @@ func (t *timing) note(operation string, took time.Duration, outcome ledger.Outco
 	t.latency[operation] = max(took, slowest-(slowest-took)/8)
 }
 
-// Caller is since when somebody has waited for a call, and until when they can.
-type Caller struct {
-	Since    time.Time
-	Deadline time.Time // zero for none
-	// MaxWait is the longest that the caller waits to be sent, or 0 for no limit.
-	MaxWait time.Duration
-	// BackedOff is true if the caller has spent the time from Since on something else, such
-	// as the wait for a retry. That has used up its time as a wait in the queue would.
-	BackedOff bool
-	// HasFallback is true if the caller has another way to go, for which it needs time.
-	HasFallback bool
-}
-
-// Due is when the caller stops waiting at the latest, or zero if it never does.
-func (c Caller) Due() time.Time {
-	if end := c.Since.Add(c.MaxWait); c.MaxWait > 0 && (c.Deadline.IsZero() || end.Before(c.Deadline)) {
-		return end
-	}
-	return c.Deadline
-}
-
-// HarmlessUntil is how long a caller who is due can wait at next to no cost.
-func (c Caller) HarmlessUntil() time.Time {
-	return c.Since.Add(time.Duration(harmlessWait * float64(c.Due().Sub(c.Since))))
-}
-
-// Party is callers who share one call. The gate calls it under the gate's lock.
-type Party interface {
-	// MostPressed returns the caller who is due first.
-	MostPressed() Caller
-	// Changed receives when another caller may have become the most pressed.
-	Changed() <-chan struct{}
-	// Dismiss sends away each caller who is ever due, and for whom why returns an error.
-	Dismiss(why func(Caller) error)
-}
-
 // urgentAt is when w stops waiting for mere precautions: learning and the taper.
 func (t *timing) urgentAt(w *waiter) time.Time {
 	latency, known := t.latency[w.Operation]
@@ -103,13 +64,10 @@ func (t *timing) urgentAt(w *waiter) time.Time {
 	return w.Deadline.Add(-max(2*latency, MinTimeLeft))
 }
 
-// cutoff is when it becomes better to fail c, a caller of w, unsent than to send the call.
-func (t *timing) cutoff(w *waiter, c Caller, needsNewRound bool) time.Time {
-	if c.Deadline.IsZero() {
-		return c.Due()
-	}
+// needs is how much time c, a caller of w, must have left for the call to be worth sending.
+func (t *timing) needs(w *waiter, c Caller, waitsForRound bool) time.Duration {
 	var needs time.Duration
-	longWait := needsNewRound || !t.closedAt.Before(c.Since) || !w.Lane.noPermitAt.Before(c.Since)
+	longWait := waitsForRound || !t.closedAt.Before(c.Since) || !w.Lane.noPermitAt.Before(c.Since)
 	held := longWait || c.BackedOff || !t.heldAt.Before(c.Since)
 	if held {
 		needs = t.latency[w.Operation]
@@ -117,21 +75,22 @@ func (t *timing) cutoff(w *waiter, c Caller, needsNewRound bool) time.Time {
 	if longWait || held && c.HasFallback {
 		needs = max(needs, MinTimeLeft)
 	}
-	cutoff := latest(c.Deadline.Add(-needs), c.HarmlessUntil())
-	return slices.MinFunc([]time.Time{cutoff, c.Deadline.Add(-leaveEarly), c.Due()}, time.Time.Compare)
+	return max(min(needs, c.Deadline.Sub(c.HarmlessUntil())), leaveEarly)
 }
 
 // earliest is the soonest that w can be sent.
 func (g *Gate) earliest(now time.Time, view ledger.View, w *waiter) time.Time {
 	at := latest(now.Add(view.Earliest(g.queue.ahead(w))), w.Lane.health.closedUntil())
 	if lane := w.Lane; lane.Interval > 0 {
-		at = latest(at, latest(now, lane.lastSent.Add(lane.Interval)).Add(time.Duration(min(float64(g.queue.ahead(w))*float64(lane.Interval), 1<<62))))
+		next := latest(now, lane.lastSent.Add(lane.Interval))
+		gaps := min(float64(g.queue.ahead(w))*float64(lane.Interval), 1<<62)
+		at = latest(at, next.Add(time.Duration(gaps)))
 	}
 	return at
 }
 
-// dismissLate throws w out if its deadline is too near. If the forecast has become
-// worse, it does the same for every waiter, so that each fails as soon as it can.
+// dismissLate sends away w's callers whose deadline is too near. If the forecast has
+// become worse, it does the same for every waiter, so that each fails as soon as it can.
 func (g *Gate) dismissLate(now time.Time, view ledger.View, w *waiter) {
 	t := &g.timing
 	opens := latest(now.Add(view.Earliest(0)), w.Lane.health.closedUntil())
@@ -148,7 +107,7 @@ func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 	}
 	at := g.earliest(now, view, w)
 	late := func(c Caller) error {
-		if at.Before(g.timing.cutoff(w, c, view.Earliest(g.queue.ahead(w)) > 0)) {
+		if !c.TooLate(at, g.timing.needs(w, c, view.Earliest(g.queue.ahead(w)) > 0)) {
 			return nil
 		}
 		if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came
@@ -156,16 +115,14 @@ func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 		}
 		return &LateError{at, w.Lane.health.lastFailure, w.Lane.noPermit && !at.After(now)}
 	}
-	err := late(w.Caller)
-	switch {
-	case err == nil:
-		return
-	case w.Party != nil:
-		w.Party.Dismiss(late)
-		w.Caller = w.Party.MostPressed()
+	if late(w.Caller) == nil {
 		return
 	}
-	w.err = err
+	w.err = w.Party.Dismiss(late)
+	if w.err == nil {
+		w.Caller = w.Party.FirstDue()
+		return
+	}
 	g.queue.remove(w)
 	w.signal()
 }

@@ -7,7 +7,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -45,17 +44,13 @@ type Request struct {
 	Operation string
 	// Retry is true if the call has been sent before.
 	Retry bool
-	// Caller says how long the call can wait. A zero Since means now, and the Deadline is
-	// taken from the context.
-	Caller
+	// Party says how long the call's callers can wait.
+	Party Party
 	// Permit is set if the call needs one besides its slot.
 	Permit Permit
 	// Stop ends the wait when the call's pool stops. It may be nil.
 	Stop *halt.Signal
-	// Party is set if several callers share the call. Caller is then the one of them
-	// who is most pressed.
-	Party Party
-	// OnWait is called once if the call has to queue, with the least time that it will wait.
+	// OnWait, if set, is called once if the call has to queue, with the least time that it will wait.
 	OnWait func(atLeast time.Duration)
 }
 
@@ -83,19 +78,12 @@ type Slot struct {
 }
 
 // Acquire blocks until the call may be sent. It fails when ctx ends or the call's
-// pool stops, and with a [*LateError] once ctx's deadline is known to be too near.
+// pool stops, and with a [*LateError] once it is known that none of its party can wait.
 func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
 	w := &waiter{Request: r}
-	w.Since = cmp.Or(w.Since, time.Now())
-	var partyChanged <-chan struct{}
-	if r.Party == nil {
-		w.Deadline, _ = ctx.Deadline()
-	} else {
-		partyChanged = r.Party.Changed()
-	}
 	// With nobody to wait for, concurrent calls need not wait for each other.
 	if claim, alone := g.arrive(w); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
 		if ticket, ok := g.take(w, claim); ok {
@@ -104,7 +92,7 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	}
 	g.locked(func() { g.queue.push(w) })
 	defer g.locked(func() { g.queue.remove(w) })
-	return g.wait(ctx, w, partyChanged)
+	return g.wait(ctx, w)
 }
 
 // arrive gives w a place, and reports whether only the budget can hold it back.
@@ -112,11 +100,12 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	return g.claim(w, time.Now()), g.queue.length == 0 && !w.BackedOff && !w.Lane.health.inOutage(w.Since)
+	claim = g.claim(w, time.Now())
+	return claim, g.queue.length == 0 && !w.BackedOff && !w.Lane.health.inOutage(w.Since)
 }
 
 // wait sleeps in the queue until w has a slot or must give up.
-func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}) (Slot, error) {
+func (g *Gate) wait(ctx context.Context, w *waiter) (Slot, error) {
 	timer := time.NewTimer(ledger.LongestHold)
 	defer timer.Stop()
 	for announced := false; ; {
@@ -133,7 +122,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}
 		if p.err != nil {
 			return Slot{}, p.err
 		}
-		if !announced && !p.fetching {
+		if !announced && !p.fetching && w.OnWait != nil {
 			announced = true
 			w.OnWait(p.atLeast)
 		}
@@ -142,7 +131,7 @@ func (g *Gate) wait(ctx context.Context, w *waiter, partyChanged <-chan struct{}
 		case <-ctx.Done():
 		case <-w.Stop.Done():
 		case <-w.wake:
-		case <-partyChanged:
+		case <-w.Party.Changed():
 		case <-p.permitChanged:
 		case <-timer.C:
 		}
@@ -173,7 +162,10 @@ func (g *Gate) admit(w *waiter, ticket ledger.Ticket) Slot {
 	w.Lane.lastSent = now
 	g.queue.remove(w)
 	g.inFlight++
-	return Slot{ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane, number: g.hidden.number(w.Retry), probe: w.Lane.health.noteSend(now)}
+	return Slot{
+		ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane,
+		number: g.hidden.number(w.Retry), probe: w.Lane.health.noteSend(now),
+	}
 }
 
 // Release reports how a slot's call ended, and returns the answer that it gave to the
@@ -183,8 +175,9 @@ func (g *Gate) Release(s Slot, r Result) (_ ledger.Answer, stored <-chan struct{
 	g.locked(func() {
 		now := time.Now()
 		g.inFlight--
+		g.sawQuota = g.sawQuota || r.Answer.HasQuota()
 		// A test's canned failures must stay instant.
-		if g.sawQuota = g.sawQuota || r.Answer.HasQuota(); r.Mock && !g.sawQuota && r.Sign != Reachable {
+		if r.Mock && !g.sawQuota && r.Sign != Reachable {
 			r.Sign = NoSign
 		}
 		s.lane.health.noteResult(now, s.probe, r)

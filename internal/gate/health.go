@@ -84,8 +84,9 @@ func (h *health) noteResult(now time.Time, probe bool, r Result) {
 	}
 	switch {
 	case r.Sign == Reachable:
+		h.failures = 0
 		// The late answer to a call from before an outage does not show that it is over.
-		if h.failures = 0; probe {
+		if probe {
 			h.probeGap, h.nextProbe = 0, time.Time{}
 		}
 	case h.inOutage(now):

@@ -31,7 +31,8 @@ func (g *Gate) plan(w *waiter) plan {
 	view, permitted := g.budget.View(p.claim), true
 	noSlot := view.Closed || view.Recheck > 0 && !view.Fetching
 	if w.Permit != nil {
-		if permitted, p.permitChanged, p.err = w.Permit.Ask(leads && !noSlot); p.err != nil {
+		permitted, p.permitChanged, p.err = w.Permit.Ask(leads && !noSlot)
+		if p.err != nil {
 			return p
 		}
 	}
@@ -64,7 +65,7 @@ func (g *Gate) plan(w *waiter) plan {
 		return plan{err: w.err}
 	}
 	if !w.Due().IsZero() {
-		remind(g.timing.cutoff(w, w.Caller, false))
+		remind(w.cutoff(g.timing.needs(w, w.Caller, false)))
 	}
 	if !w.Deadline.IsZero() && !p.claim.Urgent {
 		remind(g.timing.urgentAt(w))
@@ -95,12 +96,13 @@ func (g *Gate) holdLane(lane *Lane, now time.Time, gap time.Duration, noPermit b
 	}
 }
 
-// claim describes w to the budget.
+// claim describes w to the budget, by the caller that is now due first.
 func (g *Gate) claim(w *waiter, now time.Time) ledger.Claim {
-	if w.Party != nil {
-		w.Caller = w.Party.MostPressed()
+	w.Caller = w.Party.FirstDue()
+	c := ledger.Claim{
+		Behind: max(w.Lane.waiters.Len()-1, 0), Waited: now.Sub(w.Since),
+		Interval: w.Lane.Interval, MaxHold: w.Lane.MaxHold,
 	}
-	c := ledger.Claim{Behind: max(w.Lane.waiters.Len()-1, 0), Waited: now.Sub(w.Since), Interval: w.Lane.Interval, MaxHold: w.Lane.MaxHold}
 	for _, lane := range g.queue.lanes {
 		c.MaxHold = max(c.MaxHold, lane.MaxHold) // a hold lasts as long as any waiting lane accepts it
 	}

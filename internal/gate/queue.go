@@ -46,6 +46,7 @@ type Spacer interface {
 // waiters holds nothing tied to a testing/synctest bubble.
 type waiter struct {
 	Request
+	Caller  // the first of its party that is due
 	element *list.Element
 	rank    int  // see queue.ahead
 	taking  bool // it has waited out its lane's Interval, so no retry may go before it
@@ -102,7 +103,8 @@ func (q *queue) rerank(visit func(*waiter)) {
 	for _, w := range all {
 		group := w.Lane.group()
 		w.rank = q.departed + ahead[group]
-		if visit(w); w.element != nil {
+		visit(w)
+		if w.element != nil {
 			ahead[group]++
 		}
 	}

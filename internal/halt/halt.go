@@ -67,13 +67,27 @@ func (s *Signal) Bind(ctx context.Context) (bound context.Context, release func(
 
 // Sleep waits for d, and returns ctx's error if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
+	Await(ctx, nil, d)
+	return ctx.Err()
+}
+
+// Await waits until done is closed or ctx ends, but for no longer than most.
+func Await(ctx context.Context, done <-chan struct{}, most time.Duration) {
+	if most > 0 {
 		select {
-		case <-time.After(d):
+		case <-done:
+		case <-time.After(most):
 		case <-ctx.Done():
 		}
 	}
-	return ctx.Err()
+}
+
+// TimeLeft is the time until a deadline, or a century if that is zero.
+func TimeLeft(deadline time.Time) time.Duration {
+	if deadline.IsZero() {
+		return 100 * 365 * 24 * time.Hour
+	}
+	return time.Until(deadline)
 }
 
 // ContextError is ctx's error, made to match its cause too; nil if ctx is live.

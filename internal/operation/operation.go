@@ -84,11 +84,15 @@ func IsSample(method, path, query string, body []byte) bool {
 	return value != "" && value != "false" && value != "null" || strings.Contains(query, f.SamplesWith)
 }
 
-// Family names the operations that take about as long as each other: those with the
-// same method and first two path segments.
-func Family(method, path string) string {
-	segments := strings.SplitN(strings.TrimPrefix(path, "/"), "/", 3)
-	return method + " " + strings.Join(segments[:min(len(segments), 2)], "/")
+// Family names the operations that take about as long as each other: those whose paths
+// have the same first two segments.
+func Family(path string) string {
+	path = strings.TrimPrefix(path, "/")
+	_, rest, _ := strings.Cut(path, "/")
+	if i := strings.IndexByte(rest, '/'); i >= 0 {
+		return path[:len(path)-len(rest)+i]
+	}
+	return path
 }
 
 // Lookup returns the facts about an operation. The path is relative to the

@@ -1,6 +1,4 @@
-// Package stock is about the base transport: it chooses one for a client that was
-// given none, and lets a client and a recording beneath it recognise each other.
-package stock
+package wire
 
 import (
 	"cmp"
@@ -26,14 +24,15 @@ var Tuned = sync.OnceValue(func() *http.Transport {
 	t.IdleConnTimeout = 30 * time.Second
 	// Without pings, an HTTP/2 connection that has gone dead is kept for ever.
 	t.HTTP2 = new(*cmp.Or(t.HTTP2, new(http.HTTP2Config)))
-	t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout, t.HTTP2.WriteByteTimeout = 20*time.Second, 15*time.Second, 30*time.Second
+	t.HTTP2.SendPingTimeout, t.HTTP2.PingTimeout = 20*time.Second, 15*time.Second
+	t.HTTP2.WriteByteTimeout = 30 * time.Second
 	return t
 })
 
-// Or returns base if there is one, else whatever has replaced
+// OrDefault returns base if there is one, else whatever has replaced
 // http.DefaultTransport, else [Tuned]. Call it for each request: a mock that is
 // installed after the client was made must still keep calls from the paid API.
-func Or(base http.RoundTripper) http.RoundTripper {
+func OrDefault(base http.RoundTripper) http.RoundTripper {
 	if base != nil {
 		return base
 	}
@@ -48,7 +47,8 @@ func Or(base http.RoundTripper) http.RoundTripper {
 type replacement struct{}
 
 func (replacement) RoundTrip(req *http.Request) (*http.Response, error) {
-	return http.DefaultTransport.RoundTrip(req.WithContext(context.WithValue(req.Context(), replacement{}, req.URL)))
+	marked := context.WithValue(req.Context(), replacement{}, req.URL)
+	return http.DefaultTransport.RoundTrip(req.WithContext(marked))
 }
 
 // closing ends the recursion through a default that is a transport of ours.
@@ -67,18 +67,3 @@ func Reentered(req *http.Request) bool {
 	marked, ok := req.Context().Value(replacement{}).(*url.URL)
 	return ok && marked.String() == req.URL.String()
 }
-
-// Tape marks a base transport that makes or plays a recording. A client over it does not
-// merge, batch or cache calls. While it plays, the client never waits either.
-type Tape struct {
-	http.RoundTripper
-	Playing bool
-}
-
-type retryKey struct{}
-
-// MarkRetry marks the context of a request that the client sends again by itself.
-func MarkRetry(ctx context.Context) context.Context { return context.WithValue(ctx, retryKey{}, true) }
-
-// IsRetry reports whether ctx was marked by [MarkRetry].
-func IsRetry(ctx context.Context) bool { return ctx.Value(retryKey{}) != nil }

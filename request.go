@@ -1,14 +1,95 @@
 package unifapi
 
 import (
+	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode"
 )
+
+// typedRequest is what a typed call, or one page of a listing, asks for.
+type typedRequest struct {
+	method, path string
+	query        url.Values
+	body         []byte // JSON, or nil for none
+	opts         []CallOption
+	isPage       bool // each page gets an Idempotency-Key of its own
+}
+
+func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
+	address, err := target(r.path, r.query)
+	if err != nil {
+		return nil, err
+	}
+	var body io.Reader
+	if r.body != nil {
+		body = bytes.NewReader(r.body)
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, address, body)
+	if err != nil {
+		return nil, err
+	}
+	if r.body != nil {
+		req.Header["Content-Type"] = []string{"application/json"}
+	}
+	for _, opt := range r.opts {
+		if err := opt.apply(req.Header); err != nil {
+			return nil, err
+		}
+	}
+	if r.isPage {
+		deriveIdempotencyKey(req.Header, address, r.body)
+	}
+	return req, nil
+}
+
+// target joins an escaped path and a query into a URL with no host. It refuses
+// a path in which an unescaped value could lead to another resource.
+func target(path string, query url.Values) (string, error) {
+	refuse := func(what string) (string, error) {
+		return "", fmt.Errorf("the path has %s: escape each value in it with url.PathEscape, "+
+			"and pass parameters in the query argument", what)
+	}
+	if strings.HasPrefix(path, "https://") || strings.HasPrefix(path, "http://") {
+		return refuse("a scheme and host, which come from the client")
+	}
+	if i := strings.IndexAny(path, "?#"); i >= 0 {
+		return refuse(fmt.Sprintf("a %q", path[i]))
+	}
+	var b strings.Builder
+	b.Grow(len(path) + 1)
+	for segment := range strings.SplitSeq(strings.TrimPrefix(path, "/"), "/") {
+		switch text, err := url.PathUnescape(segment); {
+		case err != nil:
+			return refuse("a stray '%'")
+		case text == "":
+			return refuse("an empty segment")
+		case text == "." || text == "..":
+			return refuse(fmt.Sprintf("a %q segment", text))
+		case strings.ContainsFunc(segment, needsEscape):
+			// Left to net/url, this would also turn an escaped slash into a real one.
+			segment = url.PathEscape(text)
+		}
+		b.WriteByte('/')
+		b.WriteString(segment)
+	}
+	if len(query) > 0 {
+		b.WriteByte('?')
+		b.WriteString(query.Encode())
+	}
+	return b.String(), nil
+}
+
+func needsEscape(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune("\"<>\\^`{|}", r)
+}
 
 // A CallOption changes one typed call, or every page of one listing.
 type CallOption struct{ headerName, headerValue string }

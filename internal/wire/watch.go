@@ -1,4 +1,4 @@
-package unifapi
+package wire
 
 import (
 	"errors"
@@ -11,25 +11,26 @@ import (
 // errDropped ends a request that net/http was about to write a second time.
 var errDropped = errors.New("unifapi: the request was written, but its connection or stream was dropped before any answer")
 
-// wireWatch follows one request through net/http, to learn whether it was
+// watch follows one request through net/http, to learn whether it was
 // written and to see that it is written only once.
 //
 // Left alone, net/http writes a request again when a reused connection drops,
 // once for each idle connection, and after some HTTP/2 resets without end. Each
 // of those writes can be billed, and none would wait for the quota. The watch
 // cancels the request instead, so that the repeat is ours to make.
-type wireWatch struct {
+type watch struct {
 	cancel func(cause error)
 	// avoidIdle refuses idle HTTP/1 connections, which may all have gone stale.
 	avoidIdle bool
 
 	mu sync.Mutex
-	wireState
+	progress
 }
 
-// wireState is what net/http has reported of a request.
-type wireState struct {
-	asked     bool // it asked for a connection
+// progress is how far a request has got.
+type progress struct {
+	started   bool // the base transport has it
+	asked     bool // net/http asked for a connection
 	connected bool // it holds one, to which it may write at any moment
 	written   bool // it wrote the request's headers
 	answered  bool // a response to the last write has begun
@@ -37,19 +38,23 @@ type wireState struct {
 	dropped   bool // it set out to write the request again
 }
 
-func (w *wireWatch) state() wireState {
+// mayHaveArrived reports whether the server may have seen the request. A base that reports
+// nothing, such as a mock, is taken to have sent it.
+func (p progress) mayHaveArrived() bool { return p.started && (!p.asked || p.connected || p.written) }
+
+func (w *watch) current() progress {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.wireState
+	return w.progress
 }
 
-func (w *wireWatch) update(change func()) {
+func (w *watch) update(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
 }
 
-func (w *wireWatch) trace() *httptrace.ClientTrace {
+func (w *watch) trace() *httptrace.ClientTrace {
 	return &httptrace.ClientTrace{
 		GetConn: func(string) { w.update(w.startOver) },
 		GotConn: w.gotConn,
@@ -76,7 +81,7 @@ func (w *wireWatch) trace() *httptrace.ClientTrace {
 // startOver notes that net/http is about to use another connection. If the request was
 // written and not answered, that is a repeat, and it is cancelled. If it was answered, the
 // base transport is making a further request of its own, which is allowed.
-func (w *wireWatch) startOver() {
+func (w *watch) startOver() {
 	w.asked, w.connected = true, false
 	if w.written && !w.answered {
 		w.dropped = true
@@ -86,7 +91,7 @@ func (w *wireWatch) startOver() {
 
 // gotConn closes a connection that must not be written to. HTTP/2 checks for a
 // cancellation before it writes, but HTTP/1 does not.
-func (w *wireWatch) gotConn(info httptrace.GotConnInfo) {
+func (w *watch) gotConn(info httptrace.GotConnInfo) {
 	var refuse bool
 	w.update(func() {
 		w.startOver() // HTTP/2 does not always report GetConn
@@ -94,6 +99,6 @@ func (w *wireWatch) gotConn(info httptrace.GotConnInfo) {
 		w.connected = !refuse
 	})
 	if refuse {
-		closeBody(info.Conn)
+		Close(info.Conn)
 	}
 }

@@ -1,0 +1,159 @@
+package unifapi
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/unifapi/unifapi/internal/apikey"
+	"github.com/unifapi/unifapi/internal/canonical"
+	"github.com/unifapi/unifapi/internal/operation"
+	"github.com/unifapi/unifapi/internal/share"
+)
+
+// WithBatching gets more from each call. Lookups that wait at the same time go as one
+// batch call, for these operations:
+//
+//	GET /x/users/{id}                    100 a call
+//	GET /x/users/by/username/{username}  100
+//	GET /x/tweets/{id}                   100
+//	GET /tiktok/videos/{id}              20
+//
+// Identical requests of any operation that wait or are in flight together go once.
+//
+// Each caller still gets a response of its own, shaped like the single call's, with its
+// share of the bill. The responses are read into memory, up to 64 MiB. A lookup waits 20 ms
+// for others to join it, or up to a second while another batch is under way. A record that
+// does not exist is asked for two or three times before its caller gets the 404.
+//
+// How the vendor's batches behave could not be checked against the live service. The
+// client allows for batches that leave records out, reorder them or fail as a whole.
+func WithBatching() Option {
+	return func(c *config) error {
+		c.batching = true
+		return nil
+	}
+}
+
+// ownHeaders each make a request one of a kind, which is never merged, batched or cached.
+var ownHeaders = []string{
+	"Idempotency-Key", "Cookie", "Range", "Upgrade", maxCreditsHeader,
+	"If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since", "If-Range",
+}
+
+// tellingHeaders can change an answer, so requests are the same only if these are.
+var tellingHeaders = append([]string{"Accept", "Accept-Language"}, apikey.Headers[1:]...)
+
+// identity is what a request has in common with others. It is zero if that is nothing.
+type identity struct {
+	shareable bool
+	// key is the same for identical requests. cacheKey differs from it only on the spare key.
+	key, cacheKey share.Key
+	// form is set for a lookup that may go in a batch with others of its kind.
+	form  *operation.BatchForm
+	kind  share.Key
+	value string
+}
+
+// identify returns the identity of c's request, which has this body.
+func (c call) identify(body []byte) identity {
+	req := c.req
+	method := cmp.Or(req.Method, http.MethodGet)
+	path, inAPI := c.origin.operationPath(req.URL)
+	if !inAPI || method != http.MethodGet && method != http.MethodPost || oneOfAKind(req.Header) {
+		return identity{}
+	}
+	spelled, err := canonical.Spell(method, req.URL.String(), body)
+	if err != nil || operation.IsSample(method, path, req.URL.RawQuery, body) {
+		return identity{}
+	}
+	id := identity{shareable: true, key: requestKey(c.key.id, spelled, req)}
+	id.cacheKey = id.key
+	if c.owner != c.key.id {
+		id.cacheKey = requestKey(c.owner, spelled, req)
+	}
+	if c.batching && len(body) == 0 {
+		id.form, id.value = operation.Batchable(method, path, req.URL.RawQuery)
+	}
+	if id.form != nil {
+		spelled[canonical.Path] = strings.TrimSuffix(path, id.value)
+		id.kind = requestKey(c.key.id, spelled, req)
+	}
+	return id
+}
+
+// oneOfAKind reports a header that is one of ownHeaders, or is malformed and so would fail
+// the call for all who share it.
+func oneOfAKind(header http.Header) bool {
+	for name, values := range header {
+		badName := name == "" || strings.ContainsFunc(name, illegalInHeaderName)
+		badValue := strings.ContainsFunc(strings.Join(values, ""), illegalInHeaderValue)
+		if badName || badValue || slices.Contains(ownHeaders, http.CanonicalHeaderKey(name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// requestKey hashes all that makes a request what it is. Cached answers are stored
+// under it, so a change to it loses them.
+func requestKey(key keyID, spelled canonical.Request, req *http.Request) share.Key {
+	parts := spelled[:]
+	if req.Host != "" && req.Host != req.URL.Host {
+		parts = append(parts, "Host: "+req.Host)
+	}
+	for name, values := range req.Header {
+		name = http.CanonicalHeaderKey(name)
+		if slices.Contains(tellingHeaders, name) {
+			parts = append(parts, name+": "+strings.Join(values, ", "))
+		}
+	}
+	slices.Sort(parts[len(spelled):])
+	text := key[:]
+	for _, part := range parts {
+		text = append(append(strconv.AppendInt(text, int64(len(part)), 10), ':'), part...)
+	}
+	return sha256.Sum256(text)
+}
+
+// RequestInfo is what the client knows about a request before it is sent.
+type RequestInfo struct {
+	// Hash is equal for requests that mean the same, however they are spelled. It does
+	// not change between releases, so it can be stored.
+	Hash [32]byte
+	// Sample is true for a request that people repeat to get another answer, so that
+	// one must not stand in for another.
+	Sample bool
+	// BatchSize is how many such requests can go in one call under [WithBatching].
+	BatchSize int
+}
+
+// Inspect describes the request that [Get] or [Post] would make, for a job that plans
+// its calls or keeps its own record of them. The body is encoded JSON, or nil for a GET.
+// It fails on a path that they would refuse.
+func Inspect(path string, query url.Values, body []byte) (RequestInfo, error) {
+	method, info := http.MethodGet, RequestInfo{BatchSize: 1}
+	if body != nil {
+		method = http.MethodPost
+	}
+	full, err := target(path, query)
+	if err != nil {
+		return info, err
+	}
+	spelled, err := canonical.Spell(method, full, body)
+	if err != nil {
+		return info, err
+	}
+	path, rawQuery := spelled[canonical.Path], spelled[canonical.Query]
+	info.Hash = sha256.Sum256(fmt.Appendf(nil, "%s %s?%s\n%s", method, path, rawQuery, spelled[canonical.Body]))
+	info.Sample = operation.IsSample(method, path, rawQuery, body)
+	if form, _ := operation.Batchable(method, path, rawQuery); form != nil {
+		info.BatchSize = form.Max
+	}
+	return info, nil
+}

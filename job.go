@@ -1,0 +1,215 @@
+package unifapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/unifapi/unifapi/internal/envelope"
+	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/operation"
+	"github.com/unifapi/unifapi/internal/share"
+	"github.com/unifapi/unifapi/internal/tape"
+	"github.com/unifapi/unifapi/internal/wire"
+)
+
+// These bound how long an attempt waits for the body of a failed response.
+const minErrorBodyWait, maxErrorBodyWait = 250 * time.Millisecond, 5 * time.Second
+
+var errBodyStalled = errors.New("unifapi: the body of a failed response stalled")
+
+// job is one call to the API, for one caller or many. It is the lower of the transport's two
+// layers, beneath [call]. Each of its attempts goes:
+//
+//	acquire a slot and credits → build the request → write → release → read the bill
+//
+// One goroutine runs it. retry.go decides which attempts to make.
+type job struct {
+	*Transport
+	ctx   context.Context
+	party share.Party
+	req   *http.Request // as its first caller made it
+	key   credential
+	stop  *halt.Signal         // of a lone caller's pool; a group watches its members' own
+	form  *operation.BatchForm // set if the party's requests are lookups
+	// shared is true if the response is for several callers, and must be read into memory.
+	shared bool
+
+	place gate.Place
+	sends int
+	// method and path are those of the last batch that was sent, if one was.
+	method, path string
+}
+
+// attempt is what came of sending a request once.
+type attempt struct {
+	share.Attempt
+	// failure tells how far a request got that has no response.
+	failure *wire.Failure
+	// answer is what a response meant for the budget, and ended when it came.
+	answer ledger.Answer
+	ended  time.Time
+}
+
+// attempt sends the request once, when the quota and the spend limit allow. repeatOf is the
+// dropped request that it repeats, or nil. An error means that no attempt could be made.
+func (j *job) attempt(repeatOf *wire.Failure) (a attempt, err error) {
+	reserve, err := j.meter.reserveFor(j.req.Header, j.form != nil)
+	if err != nil {
+		return attempt{}, err
+	}
+	a.Bill.Lost = true // this stands if a hook or the base panics
+	defer func() { j.meter.settle(reserve, a.Bill) }()
+	a, err = j.send(reserve, repeatOf)
+	resp := a.Response
+	if resp == nil {
+		return a, err
+	}
+
+	a.Bill.Lost = true
+	if j.holds(resp) {
+		a.Body = j.hold(resp, a.answer.Wait)
+		a.Bill = envelope.ReadBill(resp.StatusCode, a.Body.Data, a.Body.Err == nil)
+	}
+	// The API has served any call that it has not refused, and may bill even one that it has.
+	a.Billable = resp.StatusCode != http.StatusTooManyRequests || a.Bill.Lost || a.Bill.Credits > 0
+	a.Capped = reserve.usedUp(a.Bill)
+	a.Cut = a.Capped && reserve.lowered() && a.Body.Err == nil && envelope.HoldsRows(a.Body.Data)
+	if resp.StatusCode == http.StatusPaymentRequired && reserve.lowered() {
+		wire.Close(resp.Body)
+		refusal := newError(resp, a.Body, j.key.addTo(j.req.Header))
+		a.Response = nil
+		a.Err = fmt.Errorf("%w; with what is left as its cap, the call got: %w", j.meter.close(), refusal)
+	}
+	return a, nil
+}
+
+// send waits for a slot, writes the request, and tells the gate how that ended.
+func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err error) {
+	p, lane := j.pacers.acquire(pacerID{j.key.id, j.source}, j.lane)
+	defer p.release()
+	defer j.announce(p)
+	queued := time.Now()
+	slot, err := p.gate.Acquire(j.ctx, j.slotRequest(lane, reserve))
+	if err != nil {
+		return attempt{}, err
+	}
+	reserve.admitted()
+	exchange := wire.NewExchange(j.attemptTimeout, repeatOf)
+	req, err := j.build(exchange, reserve)
+	if err != nil {
+		p.gate.Release(slot, gate.Result{Answer: ledger.Answer{Outcome: ledger.Unsent}})
+		return attempt{}, err
+	}
+
+	sent := time.Now()
+	result := gate.Result{Answer: ledger.Answer{Outcome: ledger.Dropped}} // this stands if a hook or the base panics
+	defer func() { a.answer = j.releaseSlot(p, slot, result, sent) }()
+	ctx := j.ctx
+	if j.sends > 0 {
+		ctx = tape.MarkRetry(ctx)
+	}
+	j.sends++
+	j.reporter().emit(Event{Kind: EventSend, Wait: sent.Sub(queued)})
+	a.Response, a.failure = exchange.Do(ctx, wire.OrDefault(j.base), &req)
+	a.ended = time.Now()
+	if a.failure == nil {
+		result = responseResult(a.Response, a.ended)
+	} else {
+		result = failureResult(a.failure, repeatOf != nil)
+		arrived := a.failure.Reach == wire.Arrived
+		a.Err, a.Billable, a.Bill.Lost = a.failure.Err, arrived, arrived
+	}
+	result.Mock = !exchange.Traced()
+	if a.failure != nil && a.failure.Reach == wire.Declined {
+		return attempt{}, a.Err
+	}
+	return a, nil
+}
+
+func (j *job) slotRequest(lane *gate.Lane, reserve *reserve) gate.Request {
+	r := gate.Request{
+		Lane: lane, Place: &j.place, Retry: j.sends > 0, Party: j.party, Stop: j.stop,
+		Operation: operation.Family(strings.TrimPrefix(j.req.URL.Path, j.origin.base.Path)),
+	}
+	if reserve != nil {
+		r.Permit = reserve
+	}
+	if len(j.hooks) > 0 {
+		r.OnWait = func(atLeast time.Duration) { j.reporter().emit(Event{Kind: EventWait, Wait: atLeast}) }
+	}
+	return r
+}
+
+// build returns the request for the callers who are still there, now that it has its slot.
+// A batch asks for no more records than its reserve pays for.
+func (j *job) build(exchange *wire.Exchange, reserve *reserve) (http.Request, error) {
+	req, most := *j.req, math.MaxInt32
+	req.Header, req.RequestURI = j.key.addTo(req.Header), ""
+	if reserve != nil {
+		req.Header.Set(maxCreditsHeader, strconv.FormatFloat(reserve.cap, 'f', -1, 64))
+		most = int(min(reserve.cap, math.MaxInt32))
+	}
+	values, err := j.party.Sending(exchange, most)
+	switch {
+	case err != nil:
+	case j.form != nil:
+		j.askFor(values, &req)
+	case j.sends > 0:
+		req.Body, err = wire.FreshBody(j.req)
+	}
+	return req, err
+}
+
+// askFor makes a lookup's request into the one that looks all of values up.
+func (j *job) askFor(values []string, req *http.Request) {
+	u, base := *req.URL, &j.origin.base
+	method, path, query, body := j.form.Request(values, u.RawQuery)
+	u.Path, u.RawPath, u.RawQuery = base.Path+path, base.EscapedPath()+path, query
+	req.Method, req.URL = method, &u
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+		wire.SetBody(req, body)
+	}
+	j.method, j.path = method, u.RawPath
+}
+
+// holds reports whether resp's body is read into memory. A failure's always is, since it says
+// whether the call was billed, and must outlast a retry.
+func (j *job) holds(resp *http.Response) bool {
+	if isSuccess(resp.StatusCode) {
+		return j.shared || j.meter != nil
+	}
+	return resp.StatusCode != http.StatusSwitchingProtocols
+}
+
+// hold reads resp's body into memory. wait is how long resp says to wait, if it does.
+func (j *job) hold(resp *http.Response, wait time.Duration) wire.Body {
+	ctx, limit := context.Background(), wire.MaxLarge
+	if !isSuccess(resp.StatusCode) { // a body that stalls must not hold up a retry, or the spare key
+		patience := min(halt.TimeLeft(j.party.FirstDeadline())/4, maxErrorBodyWait)
+		if wait != ledger.Unknown {
+			patience = min(patience, max(wait, minBackoff))
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(j.ctx, max(patience, minErrorBodyWait), errBodyStalled)
+		defer cancel()
+		limit = wire.MaxSmall
+	}
+	body := wire.Hold(ctx, resp, limit)
+	if j.shared {
+		wire.Close(resp.Body)
+	}
+	return body
+}
+
+func (j *job) reporter() reporter {
+	return reporter{config: &j.config, req: j.req, key: j.key, sends: j.sends, method: j.method, path: j.path}
+}
