@@ -37,10 +37,14 @@ func call(ctx context.Context, client *http.Client, url, authorization string) {
 }
 
 // The base is a bare http.Client with a tuned pool. Both call unifapitest, in
-// the same process, for 1 KiB under a quota that does not bind.
+// the same process, under a quota that does not bind.
 func BenchmarkLoopback(b *testing.B) {
+	b.Run("tiny", func(b *testing.B) { benchmarkLoopback(b, []byte("{}")) })
+	b.Run("1KiB", func(b *testing.B) { benchmarkLoopback(b, pageOf(1<<10)) })
+}
+
+func benchmarkLoopback(b *testing.B, page []byte) {
 	const goroutines, each = 32, 100
-	page := pageOf(1 << 10)
 	server := unifapitest.NewServer(unifapitest.Config{Quota: 1e9, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(page)
