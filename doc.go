@@ -26,7 +26,8 @@
 // # More from each call
 //
 // [WithBatching] sends lookups that wait together as one call, and [WithCache] keeps
-// answers. [WithMeter] counts the credits spent, and can limit them.
+// answers. [WithMeter] counts the credits spent, and can limit them. With a cache or a limit,
+// a call that was sent runs to its answer even if its caller leaves; see [Transport.Drain].
 //
 // # Retries
 //

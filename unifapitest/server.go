@@ -20,6 +20,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"weak"
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/halt"
@@ -113,6 +114,8 @@ type Server struct {
 	limiters map[string]*limiter.Limiter
 	counts   Counts
 	random   *rand.Rand // with a fixed seed
+	// clients does not keep a client alive, as one that is garbage has no call to wait for.
+	clients []weak.Pointer[unifapi.Transport]
 }
 
 // NewServer starts a server on loopback. Close it when done. It panics on a
@@ -126,8 +129,8 @@ func NewServer(config Config) *Server {
 
 // NewMemoryServer returns a server that is reached only through its Client or
 // Transport. It runs each call on the caller's goroutine, so a handler that
-// blocks should watch its request's context. It needs no Close, and panics on
-// a Config that makes no sense.
+// blocks should watch its request's context. It needs [Server.Close] only if
+// calls outlive their callers, and panics on a Config that makes no sense.
 func NewMemoryServer(config Config) *Server {
 	config.Quota = cmp.Or(config.Quota, 60)
 	config.Window = cmp.Or(config.Window, time.Minute)
@@ -158,9 +161,13 @@ func mustBePositive(quota int) {
 // For code that calls the vendor's full URL, add
 // unifapi.WithBaseURL("https://api.unifapi.com"); its calls still come here.
 func (s *Server) Client(opts ...unifapi.Option) *http.Client {
-	return unifapi.NewClient(Key, append([]unifapi.Option{
+	client := unifapi.NewClient(Key, append([]unifapi.Option{
 		unifapi.WithBaseURL(s.URL), unifapi.WithTransport(s.Transport()), unifapi.WithPrivatePacer(),
 	}, opts...)...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clients = append(s.clients, weak.Make(client.Transport.(*unifapi.Transport)))
+	return client
 }
 
 // Transport returns a plain RoundTripper, with no key or pacing, that takes
@@ -168,8 +175,19 @@ func (s *Server) Client(opts ...unifapi.Option) *http.Client {
 // other host, so a test cannot reach the network through it.
 func (s *Server) Transport() http.RoundTripper { return transport{s} }
 
-// Close stops the server, once the calls in progress have ended.
+// Close stops the server, once the calls in progress have ended. It first drains the clients
+// that [Server.Client] made, for at most 5 seconds more than Config.Latency.
 func (s *Server) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), s.config.Latency+5*time.Second)
+	defer cancel()
+	s.mu.Lock()
+	clients := s.clients
+	s.mu.Unlock()
+	for _, client := range clients {
+		if transport := client.Value(); transport != nil {
+			_ = transport.Drain(ctx) // after an error, those calls have been cut off
+		}
+	}
 	if s.loopback != nil {
 		s.loopback.Close()
 	}
