@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -96,7 +97,7 @@ func TestBulkRepeatsOnlyFailuresThatMayPass(t *testing.T) {
 {"input":{"name":"absent","note":""},"error":{"status":404,"type":"not_found","message":"No such thing."}}
 {"input":{"name":"","note":"no name"},"error":{"status":0,"type":"empty_cell","message":"{name} is empty"}}
 {"input":{"name":"flaky","note":""},`
-	s.run(exitUnfinished, args...).said("line 4: {name} is empty").said("3 of 4 rows are done, 2 of them with an error")
+	s.run(exit.Unfinished, args...).said("line 4: {name} is empty").said("3 of 4 rows are done, 2 of them with an error")
 	wantEqual(t, s.read("out.jsonl"), settled+`"error":{"status":500,"type":"internal_error","message":"Oops."}}`+"\n")
 
 	healthy.Store(true)
@@ -110,14 +111,14 @@ func TestBulkChecksTheWholeFileFirst(t *testing.T) {
 	s := newShell(t, unifapitest.Config{})
 	for cell, cause := range map[string]string{"1.23457E+18": "rounded", "..": "not a valid path", "caf\xe9": "not Unicode"} {
 		s.write("in.csv", "id\n"+strings.Repeat("1\n", 5000)+cell)
-		s.run(exitUsage, "bulk", "/x/users/{id}", "in.csv", "--out", "out.jsonl").said("in.csv, line 5002").said(cause)
+		s.run(exit.Usage, "bulk", "/x/users/{id}", "in.csv", "--out", "out.jsonl").said("in.csv, line 5002").said(cause)
 	}
 	const cutIDs = "id\n12\n1234567890123450000\n1534567890123460000\n"
 	s.write("in.csv", cutIDs)
-	s.run(exitUsage, "bulk", "/x/users/{id}", "in.csv").said("line 3").said("only zeros after 15 digits")
+	s.run(exit.Usage, "bulk", "/x/users/{id}", "in.csv").said("line 3").said("only zeros after 15 digits")
 	s.write("in.csv", cutIDs+"1534567890123461234\n")
 	s.run(0, "bulk", "/x/users/{id}", "in.csv", "--dry-run")
-	s.run(exitUsage, "bulk", "/x/users/1", "in.csv").said("no {column}")
+	s.run(exit.Usage, "bulk", "/x/users/1", "in.csv").said("no {column}")
 	s.wantCalls(0)
 	s.wantFiles("in.csv")
 }
@@ -151,12 +152,12 @@ func TestBulkNeverOverwritesUnasked(t *testing.T) {
 	s.run(0, args...)
 	s.wantFiles("list.txt", "out.jsonl")
 	s.write("out.jsonl", "edited")
-	s.run(exitUsage, args...).said("--overwrite")
-	s.run(exitUsage, "bulk", "/things/{name}", "list.txt", "--out", "list.txt", "--overwrite").said("is the input")
+	s.run(exit.Usage, args...).said("--overwrite")
+	s.run(exit.Usage, "bulk", "/things/{name}", "list.txt", "--out", "list.txt", "--overwrite").said("is the input")
 	s.wantCalls(18)
 
 	s.api.SetCredits(0)
-	s.run(exitUnfinished, append(args, "--overwrite")...)
+	s.run(exit.Unfinished, append(args, "--overwrite")...)
 	wantEqual(t, s.read("out.jsonl"), "edited")
 	s.api.SetCredits(100)
 	s.run(0, append(args, "--overwrite")...)
@@ -175,8 +176,8 @@ func TestTwoRunsCannotWriteOneFile(t *testing.T) {
 	args, output := s.letterJob(false)
 	first := s.start(s.command(args...))
 	waitUntil(t, "a call", func() bool { return s.api.Counts().Served > 0 })
-	s.run(exitUsage, args...).said("another run")
-	s.run(exitUsage, "bulk", "/other/{name}", "list.txt", "--overwrite", "--out", filepath.Join(s.dir, "out.jsonl")).said("another run")
+	s.run(exit.Usage, args...).said("another run")
+	s.run(exit.Usage, "bulk", "/other/{name}", "list.txt", "--overwrite", "--out", filepath.Join(s.dir, "out.jsonl")).said("another run")
 	close(release)
 	first.wait(0)
 	wantEqual(t, s.read("out.jsonl"), output)
@@ -192,7 +193,7 @@ func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
 					s.api.SetCredits(8)
 				}
 				args, output := s.letterJob(all)
-				s.run(exitUnfinished, append(args, flags...)...).said(cause).said("Run the same command")
+				s.run(exit.Unfinished, append(args, flags...)...).said(cause).said("Run the same command")
 				if charged := s.api.Counts().Charged; charged < 7 || charged > 8 {
 					t.Errorf("the first run spent %d of its 8 credits", charged)
 				}
@@ -218,7 +219,7 @@ func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
 		}
 		s.write("list.txt", "a")
 		args := []string{"bulk", "/lists/{name}", "list.txt", "--all"}
-		if output := s.run(exitUnfinished, append(args, flags...)...).stdout.String(); flags == nil {
+		if output := s.run(exit.Unfinished, append(args, flags...)...).stdout.String(); flags == nil {
 			wantText(t, output, `"data":["a1","a2","a3"],"error":{"status":200,"type":"cut_short"`)
 		}
 		s.api.SetCredits(100)
@@ -229,16 +230,16 @@ func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
 func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 2})
 	s.write("list.txt", "a")
-	wantText(t, s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(), `"data":["a1","a2"],"error":{"status":0,"type":"unfinished"`)
+	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(), `"data":["a1","a2"],"error":{"status":0,"type":"unfinished"`)
 	s.api.SetCredits(100)
-	wantText(t, s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "2").stdout.String(), `"data":["a1","a2"],"error":{"status":200,"type":"cut_short"`)
+	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "2").stdout.String(), `"data":["a1","a2"],"error":{"status":200,"type":"cut_short"`)
 
 	cmd := s.command("bulk", "/lists/{name}", "list.txt", "--max-credits", "2")
 	reader, writer, _ := os.Pipe()
 	defer writer.Close()
 	cmd.Stdout = writer
 	reader.Close()
-	s.start(cmd).wait(exitUnfinished).said("Run the same command")
+	s.start(cmd).wait(exit.Unfinished).said("Run the same command")
 }
 
 func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
@@ -252,10 +253,10 @@ func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
 	})})
 	s.write("list.txt", "a")
 	args := []string{"bulk", "/lists/{name}", "list.txt", "--all"}
-	s.run(exitUnfinished, args...)
+	s.run(exit.Unfinished, args...)
 	s.api.SetCredits(100)
 	failing.Store(true)
-	wantText(t, s.run(exitUnfinished, args...).stdout.String(), `"data":["a1","a2","a3"],"error":{"status":503`)
+	wantText(t, s.run(exit.Unfinished, args...).stdout.String(), `"data":["a1","a2","a3"],"error":{"status":503`)
 	failing.Store(false)
 	wantText(t, s.run(0, args...).stdout.String(), `"data":["a1","a2","a3","a4","a5","a6"]}`)
 }
@@ -263,7 +264,7 @@ func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
 func TestBulkStopsAtACutPageWithCallsWaiting(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	s.write("list.txt", "a\nb\nc\nd\ne\nf\n")
-	output := s.run(exitUnfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "4").stdout.String()
+	output := s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "4").stdout.String()
 	wantEqual(t, fmt.Sprint(strings.Count(output, "\n"), strings.Count(output, "cut_short")), "2 1")
 }
 
@@ -274,17 +275,18 @@ func TestAllOnWhatIsNoListing(t *testing.T) {
 		fmt.Fprintln(&ids, 1+i)
 	}
 	s.write("ids.txt", ids.String())
-	s.run(exitUsage, "bulk", "/x/users/{id}", "ids.txt", "--all").said("--all is for listings")
-	s.run(exitUsage, "call", "/x/users/1", "--all").said("--all is for listings")
+	s.run(exit.Usage, "bulk", "/x/users/{id}", "ids.txt", "--all").said("--all is for listings")
+	s.run(exit.Usage, "call", "/x/users/1", "--all").said("--all is for listings")
 	s.wantCalls(0)
 
-	s.run(exitFailed, "call", "/things/1", "--all").said(`"Path":"/things/1"`)
+	s.run(exit.Failed, "call", "/things/1", "--all").said(`"Path":"/things/1"`)
 	s.write("one.txt", "1")
 	for range 2 {
-		s.run(exitFailed, "bulk", "/things/{id}", "one.txt", "--all").said("leave --all out")
+		s.run(exit.Failed, "bulk", "/things/{id}", "one.txt", "--all").said("leave --all out")
 	}
-	output := s.run(exitFailed, "bulk", "/things/{id}", "ids.txt", "--all").said("--all is for listings").stdout.String()
-	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-2; kept != served || served > callWorkers+maxOddAnswers {
+	output := s.run(exit.Failed, "bulk", "/things/{id}", "ids.txt", "--all").said("--all is for listings").stdout.String()
+	const most = 64 + 10 // the calls under way, and the answers that it takes to stop the job
+	if kept, served := strings.Count(output, `"Path":"/things/`), s.api.Counts().Served-2; kept != served || served > most {
 		t.Errorf("%d answers were bought, and %d kept", served, kept)
 	}
 }
@@ -296,28 +298,28 @@ func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
 			fmt.Fprint(w, body)
 		})})
 		s.write("list.txt", "a")
-		s.run(exitUnfinished, "bulk", "/things/{name}", "list.txt").said("may be temporary")
+		s.run(exit.Unfinished, "bulk", "/things/{name}", "list.txt").said("may be temporary")
 	}
 }
 
 func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 5})
 	args, _ := s.letterJob(false)
-	s.run(exitUnfinished, args...)
+	s.run(exit.Unfinished, args...)
 	journal, output, served := s.read("out.jsonl.journal"), s.read("out.jsonl"), s.api.Counts().Served
 
-	s.run(exitUsage, append(args, "lang=en")...).said("another template")
-	s.run(exitUsage, append(args, "--all", "--overwrite")...).said("another template")
+	s.run(exit.Usage, append(args, "lang=en")...).said("another template")
+	s.run(exit.Usage, append(args, "--all", "--overwrite")...).said("another template")
 	s.baseURL += "/v2"
-	s.run(exitUsage, args...).said("another base URL")
+	s.run(exit.Usage, args...).said("another base URL")
 	s.baseURL = s.api.URL
 	s.write("list.txt", "z")
-	s.run(exitUsage, args...).said("another input")
+	s.run(exit.Usage, args...).said("another input")
 	wantEqual(t, s.read("out.jsonl.journal"), journal)
 
 	for text, cause := range map[string]string{`{"unifapi_journal":2}` + "\n": "later release", "Dear diary": "not a journal"} {
 		s.write("out.jsonl.journal", text)
-		s.run(exitUsage, args...).said(cause)
+		s.run(exit.Usage, args...).said(cause)
 		wantEqual(t, s.read("out.jsonl.journal"), text)
 	}
 	wantEqual(t, s.read("out.jsonl"), output)

@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
-	"time"
+	"strings"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/request"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/table"
 )
 
 type callCommand struct {
@@ -23,38 +25,51 @@ type callCommand struct {
 }
 
 func (c *callCommand) Run(ctx context.Context, s *settings) error {
-	path, fields, err := splitTarget(c.Path, c.Fields)
+	r, err := parseRequest(c.Path, c.Fields, c.Data)
 	if err != nil {
 		return err
 	}
-	r := request{path: path, query: url.Values{}}
-	for _, f := range fields {
-		r.query.Add(f.name, f.value)
-	}
-	if r.body, err = readData(c.Data); err != nil {
-		return err
-	}
-	if info, err := r.inspect(); err != nil {
-		return usagef("%w", err)
+	if info, err := r.Inspect(); err != nil {
+		return exit.Usagef("%w", err)
 	} else if c.All && info.BatchSize > 1 {
-		return usagef("%w", errNoListing)
+		return exit.Usagef("%w", request.ErrNoListing)
 	}
 	session, err := s.openOwn()
 	if err != nil {
 		return err
 	}
 	defer session.close()
-	defer every(200*time.Millisecond, announceWaits(session.transport))()
+	defer showWaits(session.transport)()
 	if c.All {
-		return printRows(ctx, session.client, r)
+		return printItems(ctx, session.client, r)
 	}
 	return printAnswer(ctx, session.client, r)
 }
 
+// parseRequest builds a request from its arguments and --data, which may name a file as @FILE.
+func parseRequest(target string, fields []string, data *string) (request.Request, error) {
+	r, err := request.Parse(target, fields)
+	if err != nil || data == nil {
+		return r, err
+	}
+	name, isFile := strings.CutPrefix(*data, "@")
+	if !isFile {
+		r.Body = []byte(*data)
+		return r, nil
+	}
+	file, err := table.Open(name)
+	if err != nil {
+		return r, exit.Usagef("--data: %w", err)
+	}
+	defer file.Close()
+	r.Body, err = io.ReadAll(table.AsUTF8(file))
+	return r, err
+}
+
 // printAnswer prints the whole answer, as the API sent it.
-func printAnswer(ctx context.Context, client *http.Client, r request) error {
+func printAnswer(ctx context.Context, client *http.Client, r request.Request) error {
 	tap := &bodyTap{next: client.Transport}
-	_, err := r.fetch(ctx, &http.Client{Transport: tap})
+	_, err := r.Send(ctx, &http.Client{Transport: tap})
 	// An answer that was cut short or makes no sense was still paid for.
 	if _, refused := errors.AsType[*unifapi.Error](err); !refused && tap.body.Len() > 0 {
 		body := tap.body.Bytes()
@@ -75,7 +90,8 @@ type bodyTap struct {
 
 func (t *bodyTap) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if t.body.Reset(); err == nil {
+	t.body.Reset()
+	if err == nil {
 		resp.Body = struct {
 			io.Reader
 			io.Closer
@@ -84,12 +100,12 @@ func (t *bodyTap) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// printRows prints each page before it buys the next.
-func printRows(ctx context.Context, client *http.Client, r request) error {
-	for page, err := range r.pages(ctx, client, "") {
+// printItems prints each page before it buys the next.
+func printItems(ctx context.Context, client *http.Client, r request.Request) error {
+	for page, err := range r.Pages(ctx, client, "") {
 		var lines bytes.Buffer
-		for _, row := range page.Items {
-			_ = json.Compact(&lines, row) // it was just decoded
+		for _, item := range page.Items {
+			_ = json.Compact(&lines, item) // it was just decoded
 			lines.WriteByte('\n')
 		}
 		if odd, ok := errors.AsType[*unifapi.DecodeError](err); ok { // it was still paid for
@@ -102,33 +118,4 @@ func printRows(ctx context.Context, client *http.Client, r request) error {
 		}
 	}
 	return nil
-}
-
-// announceWaits returns a func that tells the user of each new wait for the quota.
-func announceWaits(transport *unifapi.Transport) func() {
-	var told time.Time
-	return func() {
-		s := transport.Snapshot()
-		if wait := time.Until(s.Reset); s.Queued > 0 && s.Remaining == 0 && wait > 0 && time.Now().After(told) {
-			told = s.Reset.Add(time.Second)
-			note("waiting %v for the quota", wait.Round(time.Second/10))
-		}
-	}
-}
-
-// every calls f at intervals, until stop is called.
-func every(interval time.Duration, f func()) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			select {
-			case <-quit:
-				return
-			case <-time.After(interval):
-				f()
-			}
-		}
-	}()
-	return func() { close(quit); <-done }
 }

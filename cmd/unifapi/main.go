@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/signal"
 	"strings"
@@ -15,15 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/unifapi/unifapi"
-)
-
-// The exit statuses, besides 0.
-const (
-	exitFailed      = 1
-	exitUsage       = 2
-	exitUnfinished  = 3
-	exitInterrupted = 130
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 )
 
 // examples lead each command's help.
@@ -46,9 +37,11 @@ var examples = map[string]string{
 
 const description = `An unofficial client for UnifAPI that uses all of a key's quota without being refused.
 
-The key is read from UNIFAPI_API_KEY, and the API's address from UNIFAPI_BASE_URL if that is set. Runs on one machine share a budget through a file in UNIFAPI_STATE_DIR, or else in your cache folder.
+The key is read from UNIFAPI_API_KEY, and the API's address from UNIFAPI_BASE_URL if that is set. ` +
+	`Runs on one machine share a budget through a file in UNIFAPI_STATE_DIR, or else in your cache folder.
 
-Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; 3 unfinished, for lack of credits or for failures that may be temporary; 130 interrupted.`
+Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; ` +
+	`3 unfinished, for lack of credits or for failures that may be temporary; 130 interrupted.`
 
 type commandLine struct {
 	settings
@@ -59,39 +52,43 @@ type commandLine struct {
 }
 
 func main() {
-	// A closed pipe becomes an error from Write, so that work in hand can be saved.
+	// A closed pipe becomes an error from Write, so that what was fetched can be saved.
 	signal.Ignore(syscall.SIGPIPE)
 	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // under nohup, a job outlives its terminal
 		stopSignals = append(stopSignals, syscall.SIGHUP)
-		// A terminal that closes can send this twice, so it never counts as a second signal.
+		// A closing terminal can send SIGHUP twice. Keep catching it, so that the second does not kill us.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 
 	err := run(ctx, os.Args[1:])
-	if err == nil || errors.Is(err, errReaderGone) {
+	if err == nil || errors.Is(err, exit.ErrReaderGone) {
 		return
 	}
 	note("%s", strings.ReplaceAll(err.Error(), "unifapi: ", ""))
-	os.Exit(exitStatus(ctx, err))
+	if ctx.Err() != nil {
+		os.Exit(exit.Interrupted)
+	}
+	os.Exit(exit.Status(err))
 }
 
 func run(ctx context.Context, args []string) error {
 	var cli commandLine
-	parser := kong.Must(&cli, kong.Name("unifapi"), kong.Description(description), kong.Help(helpWithExamples), kong.BindTo(ctx, (*context.Context)(nil)))
+	parser := kong.Must(&cli, kong.Name("unifapi"), kong.Description(description),
+		kong.Help(helpWithExamples), kong.BindTo(ctx, (*context.Context)(nil)))
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(flagsLast(parser.Model.Node, args))
 	if err != nil {
-		return usagef("%w; see unifapi --help", err)
+		return exit.Usagef("%w; see unifapi --help", err)
 	}
 	return command.Run(&cli.settings)
 }
 
-// flagsLast moves flags behind the other arguments, as kong ends a list of those at a flag.
+// flagsLast moves the flags to the end, because kong stops filling a list of arguments at a flag.
 func flagsLast(root *kong.Node, args []string) []string {
 	takesValue := map[string]bool{}
 	for _, node := range append(root.Leaves(false), root) {
@@ -128,46 +125,14 @@ func note(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "unifapi: "+format+"\n", args...)
 }
 
-// statusError is an error with an exit status of its own.
-type statusError struct {
-	error
-	status int
-}
-
-func (e statusError) Unwrap() error { return e.error }
-
-func usagef(format string, args ...any) error {
-	return statusError{fmt.Errorf(format, args...), exitUsage}
-}
-
-func exitStatus(ctx context.Context, err error) int {
-	own, hasOwn := errors.AsType[statusError](err)
-	switch {
-	case ctx.Err() != nil:
-		return exitInterrupted
-	case hasOwn:
-		return own.status
-	case outOfCredits(err):
-		return exitUnfinished
-	}
-	return exitFailed
-}
-
-func outOfCredits(err error) bool {
-	e, ok := errors.AsType[*unifapi.Error](err)
-	return ok && e.StatusCode == http.StatusPaymentRequired || errors.Is(err, unifapi.ErrSpendLimit) || errors.Is(err, unifapi.ErrTruncated)
-}
-
-// errReaderGone ends a command quietly, as when its output goes to head.
-var errReaderGone = errors.New("the reader of standard output has gone")
-
-// stdout is standard output, on which a closed pipe is errReaderGone.
+// stdout is standard output, on which a closed pipe is exit.ErrReaderGone.
 type stdout struct{}
 
 func (stdout) Write(p []byte) (int, error) {
 	n, err := os.Stdout.Write(p)
-	if info, statErr := os.Stdout.Stat(); err != nil && statErr == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
-		err = errReaderGone
+	info, statErr := os.Stdout.Stat()
+	if err != nil && statErr == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
+		err = exit.ErrReaderGone
 	}
 	return n, err
 }

@@ -5,9 +5,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/unifapi/unifapi/unifapitest"
 )
 
 // testKey is the made-up key that command gives the program.
@@ -21,16 +24,16 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		panic(err)
 	}
-	exit := func(status int) {
+	cleanUp := func(status int) {
 		_ = os.RemoveAll(dir)
 		os.Exit(status)
 	}
 	program = filepath.Join(dir, "unifapi.exe") // Windows needs the extension, and the others do not mind it
 	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, ".").CombinedOutput(); err != nil {
 		fmt.Fprintf(os.Stderr, "building the program: %v\n%s", err, output)
-		exit(1)
+		cleanUp(1)
 	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(exit))
+	goleak.VerifyTestMain(m, goleak.Cleanup(cleanUp))
 }
 
 // command prepares a run of the program that inherits none of the user's settings. It runs in
@@ -44,4 +47,13 @@ func command(t *testing.T, baseURL, stateDir string, args ...string) *exec.Cmd {
 	cmd.Dir = stateDir
 	cmd.Env = []string{"UNIFAPI_API_KEY=" + testKey, "UNIFAPI_BASE_URL=" + baseURL, "UNIFAPI_STATE_DIR=" + stateDir}
 	return cmd
+}
+
+func TestHelpLeadsWithExamples(t *testing.T) {
+	s := newShell(t, unifapitest.Config{})
+	for _, name := range []string{"call", "bulk", "proxy", "quota"} {
+		if help := s.run(0, name, "--help").stdout.String(); !strings.HasPrefix(help, "Examples:\n  unifapi "+name) {
+			t.Errorf("the help is %q", help)
+		}
+	}
 }

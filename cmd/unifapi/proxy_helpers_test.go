@@ -59,7 +59,8 @@ func (p *runningProxy) awaitNote(text string) string {
 	p.t.Helper()
 	var said strings.Builder
 	for p.stderr.Scan() {
-		if fmt.Fprintln(&said, p.stderr.Text()); strings.Contains(p.stderr.Text(), text) {
+		fmt.Fprintln(&said, p.stderr.Text())
+		if strings.Contains(p.stderr.Text(), text) {
 			return said.String()
 		}
 	}
@@ -119,7 +120,8 @@ func (c *proxyCaller) hangUp() { _ = c.conn.CloseWrite() }
 func (c *proxyCaller) answer() proxyAnswer {
 	a := proxyAnswer{t: c.t}
 	resp, err := http.ReadResponse(c.reader, nil)
-	if a.err = err; err == nil {
+	a.err = err
+	if err == nil {
 		defer resp.Body.Close()
 		body, err := io.ReadAll(resp.Body)
 		a.status, a.header, a.body, a.err = resp.StatusCode, resp.Header, string(body), err

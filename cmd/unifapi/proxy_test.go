@@ -22,6 +22,9 @@ import (
 // endlessWindow outlasts any test.
 const endlessWindow = 4 * time.Minute
 
+// The proxy's limits on a request's head, on its body, and on all requests together.
+const maxHeader, maxBody, maxHeld = 16 << 10, 1 << 20, 64 << 20
+
 func TestProxyLendsNoKey(t *testing.T) {
 	api := proxiedAPI(t, unifapitest.Config{})
 	p := startProxy(t, api.URL, "--cache", "1h")
@@ -189,7 +192,8 @@ func TestProxyLimitsCallers(t *testing.T) {
 	p := startProxy(t, api.URL, "--max-callers", "2")
 	callers := []*proxyCaller{p.admit("/a", 2), p.admit("/b", 2)}
 	busy := p.get("/c", adasKey)
-	if busy.wantError(503, "upstream_unavailable", "2 calls"); busy.header.Get("Retry-After") == "" {
+	busy.wantError(503, "upstream_unavailable", "2 calls")
+	if busy.header.Get("Retry-After") == "" {
 		t.Error("the refusal has no Retry-After")
 	}
 	for _, c := range callers {

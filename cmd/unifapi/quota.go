@@ -18,7 +18,7 @@ func (quotaCommand) Run(ctx context.Context, s *settings) error {
 	defer cancel()
 	budget, err := session.transport.LoadSnapshot(ctx)
 	if err != nil {
-		return fmt.Errorf("reading the budget from %s: %w", session.state, err)
+		return fmt.Errorf("reading the budget from %s: %w", session.storeName, err)
 	}
 
 	text := "quota:  unknown, as no run that shares this state has had an answer in the last window\n"
@@ -29,6 +29,6 @@ func (quotaCommand) Run(ctx context.Context, s *settings) error {
 		}
 		text += fmt.Sprintf("as of:  %v ago\n", budget.Age.Round(time.Second))
 	}
-	_, err = fmt.Fprintf(stdout{}, "%sapi:    %s\nstate:  %s\n", text, s.baseURL(), session.state)
+	_, err = fmt.Fprintf(stdout{}, "%sapi:    %s\nstate:  %s\n", text, s.baseURL(), session.storeName)
 	return err
 }

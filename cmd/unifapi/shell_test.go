@@ -58,7 +58,8 @@ func (s *shell) run(wantStatus int, args ...string) *process {
 func (s *shell) start(cmd *exec.Cmd) *process {
 	s.t.Helper()
 	p := &process{t: s.t, cmd: cmd}
-	if cmd.Stderr = &p.stderr; cmd.Stdout == nil {
+	cmd.Stderr = &p.stderr
+	if cmd.Stdout == nil {
 		cmd.Stdout = &p.stdout
 	}
 	if err := cmd.Start(); err != nil {

@@ -1,10 +1,9 @@
-package main
+package bulk
 
 import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -13,13 +12,15 @@ import (
 	"math"
 	"os"
 	"sync"
+
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 )
 
-// journalVersion is the journal's format: a job on the first line, and then a record a line.
+// journalVersion is the journal's format: an identity on the first line, and then a record on each.
 const journalVersion = 1
 
-// job says what a journal belongs to.
-type job struct {
+// identity says which job a journal belongs to.
+type identity struct {
 	Version  int    `json:"unifapi_journal"`
 	BaseURL  string `json:"base_url"`
 	Template string `json:"template"`
@@ -28,8 +29,6 @@ type job struct {
 
 // callID names one of a job's distinct calls.
 type callID [16]byte
-
-var _ encoding.TextMarshaler = callID{}
 
 func (id callID) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, id[:]), nil }
 
@@ -44,13 +43,13 @@ func (id *callID) UnmarshalText(text []byte) error {
 // record is what became of a call, or of one page of its listing.
 type record struct {
 	Call callID `json:"call"`
-	// Data that comes with an Error counts only until the call's next record.
+	// Data beside an Error is a page that was cut short. The call's next record replaces it.
 	Data  json.RawMessage `json:"data,omitempty"`
 	Error *failure        `json:"error,omitempty"`
-	// Open is true if the call has more to fetch, or an error that may be temporary. A
+	// Pending is true if the call has more to fetch, or an error that may be temporary. A
 	// listing then goes on at Next.
-	Open bool   `json:"open,omitempty"`
-	Next string `json:"next,omitempty"`
+	Pending bool   `json:"open,omitempty"`
+	Next    string `json:"next,omitempty"`
 	// Before is the offset of the call's record before this one, or 0.
 	Before int64 `json:"before,omitempty"`
 }
@@ -64,19 +63,19 @@ type failure struct {
 	Answer json.RawMessage `json:"answer,omitempty"`
 }
 
-// journal is a job's progress. Records are only ever added, each as soon as it is known. It
-// is safe for concurrent use.
+// journal holds all that a job has fetched. Records are only ever added, each as soon as it is
+// known. It is safe for concurrent use.
 type journal struct {
 	file *os.File
 
 	mu     sync.Mutex
 	size   int64
 	latest map[callID]int64 // the offset of each call's last record
-	err    error            // of a write, after which there is no other
+	err    error            // of the write that failed; none is tried after it
 }
 
 // openJournal opens the journal at path, or starts one. The caller holds its lock.
-func openJournal(path string, ours job) (*journal, error) {
+func openJournal(path string, ours identity) (*journal, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -89,18 +88,20 @@ func openJournal(path string, ours job) (*journal, error) {
 	return j, nil
 }
 
-func (j *journal) load(ours job) error {
+func (j *journal) load(ours identity) error {
 	lines := bufio.NewReaderSize(j.file, 64<<10)
 	head, err := lines.ReadBytes('\n')
-	if own := encodeLine(ours); errors.Is(err, io.EOF) && bytes.HasPrefix(own, head) { // it is new, or was cut off at once
-		return j.write(own)
+	if errors.Is(err, io.EOF) && bytes.HasPrefix(encodeLine(ours), head) { // it is new, or its first line was cut off
+		return j.write(encodeLine(ours))
 	}
-	var theirs job
+	var theirs identity
 	_ = json.Unmarshal(head, &theirs) // anything else has no version
 	if cause := ours.mismatch(theirs); cause != "" {
-		return usagef("%s %s; to go on with it, run its command again, and to start anew, delete it or choose another --out", j.file.Name(), cause)
+		return exit.Usagef("%s %s; to go on with it, run its command again, "+
+			"and to start anew, delete it or choose another --out", j.file.Name(), cause)
 	}
-	for j.size = int64(len(head)); ; {
+	j.size = int64(len(head))
+	for {
 		text, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return j.file.Truncate(j.size) // a line that was cut off is fetched again
@@ -117,7 +118,7 @@ func (j *journal) load(ours job) error {
 }
 
 // mismatch says why a journal is not this job's, or is "" if it is.
-func (ours job) mismatch(theirs job) string {
+func (ours identity) mismatch(theirs identity) string {
 	switch {
 	case theirs.Version > journalVersion:
 		return fmt.Sprintf("was written by a later release, in format %d", theirs.Version)
@@ -165,13 +166,13 @@ func (j *journal) write(line []byte) error {
 	return nil
 }
 
-// last returns a call's last record, or an open one if it has none.
+// last returns a call's last record, or a pending one if it has none.
 func (j *journal) last(id callID) (r record, found bool, err error) {
 	j.mu.Lock()
 	offset, found := j.latest[id]
 	j.mu.Unlock()
 	if !found {
-		return record{Call: id, Open: true}, false, nil
+		return record{Call: id, Pending: true}, false, nil
 	}
 	r, err = j.at(offset)
 	return r, true, err

@@ -1,35 +1,36 @@
-package main
+package table
 
 import (
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 )
 
-// readValues returns the values of a path's placeholders in a file, as "a,b|c,d".
-func readValues(t *testing.T, path, name, text string) (string, error) {
+var (
+	idColumn       = Column{Name: "id", ID: true}
+	usernameColumn = Column{Name: "username", ID: true, Username: true}
+)
+
+// readValues returns the values of the columns in a file, as "a,b|c,d".
+func readValues(t *testing.T, name, text string, columns ...Column) (string, error) {
 	file := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	template, err := newTemplate(path, nil, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	in, err := readInput(file, template.columns)
+	input, err := Read(file, columns)
 	if err != nil {
 		return "", err
 	}
-	defer in.close()
+	defer input.Close()
 	var rows []string
-	for r, err := range in.rows() {
-		if err != nil {
-			return "", err
-		}
-		rows = append(rows, strings.Join(r.values, ","))
-	}
-	return strings.Join(rows, "|"), nil
+	err = input.Each(func(r Row) error {
+		rows = append(rows, strings.Join(r.Values, ","))
+		return nil
+	})
+	return strings.Join(rows, "|"), err
 }
 
 func TestInputAsPeopleSaveIt(t *testing.T) {
@@ -58,7 +59,7 @@ func TestInputAsPeopleSaveIt(t *testing.T) {
 		"space after at.csv":   "id,username\n1,@ ada\n2,bob\n",
 		"piped":                "username,id\nada,1\nbob,2\n",
 	} {
-		if got, err := readValues(t, "/a/{id}/{username}", name, text); got != "1,ada|2,bob" {
+		if got, err := readValues(t, name, text, idColumn, usernameColumn); err != nil || got != "1,ada|2,bob" {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
@@ -77,7 +78,7 @@ func TestPlainLists(t *testing.T) {
 		"\"q\"\n\"tea\"\n":                       "tea",
 		"q\n\"Paris, France\"\n\"exact phrase\"": "Paris, France|\"exact phrase\"",
 	} {
-		if got, err := readValues(t, "/a/{q}", "list.txt", text); got != want {
+		if got, err := readValues(t, "list.txt", text, Column{Name: "q", ID: true}); err != nil || got != want {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
 		}
 	}
@@ -113,20 +114,9 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "id,size,bio\n1,5\" nail,\"open\n2,x,y\n", "line 2: a quote is not closed"},
 		{"a.csv", "id\n" + strings.Repeat("1", maxLine+1), "line 2: the line is over 1 MiB"},
 	} {
-		got, err := readValues(t, "/a/{id}", c.name, c.text)
-		if err == nil || !strings.Contains(err.Error(), c.want) || exitStatus(t.Context(), err) != exitUsage {
+		got, err := readValues(t, c.name, c.text, idColumn)
+		if err == nil || !strings.Contains(err.Error(), c.want) || exit.Status(err) != exit.Usage {
 			t.Errorf("%.60q: got %q, %v; want %q", c.text, got, err, c.want)
 		}
 	}
-}
-
-func TestAnyColumnInAPathHoldsIDs(t *testing.T) {
-	if got, err := readValues(t, "/x/tweets/{tweet}", "a.csv", "tweet\n1234.0\n"); err == nil {
-		t.Errorf("got %q", got)
-	}
-}
-
-func TestEveryCellReachesTheOutput(t *testing.T) {
-	got := inputObject([]string{"a", "", "a", ""}, []string{"<\"é\">\n", "x", "y", ""})
-	wantEqual(t, string(got), `{"a":"<\"é\">\n","column 2":"x","column 3":"y"}`)
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -67,16 +68,18 @@ func TestBulkGoesOnAfterASignal(t *testing.T) {
 				t.Parallel()
 				s, p, release := stalledJob(t, all, ":")
 				boughtTwice := 0
-				if p.signal(sig); sig == syscall.SIGKILL {
+				p.signal(sig)
+				if sig == syscall.SIGKILL {
 					p.wait(-1)
 					release()
 					boughtTwice = 3
 				} else {
-					if p.await("stopping"); sig == syscall.SIGHUP {
+					p.await("stopping")
+					if sig == syscall.SIGHUP {
 						p.signal(sig) // from the shell, and then from the terminal
 					}
 					release()
-					p.wait(exitInterrupted).said("Run the same command")
+					p.wait(exit.Interrupted).said("Run the same command")
 				}
 				s.api.SetQuota(1000)
 				args, output := s.letterJob(all)
@@ -95,7 +98,7 @@ func TestBulkOutlivesItsTerminalUnderNohup(t *testing.T) {
 	p.signal(syscall.SIGHUP)
 	release()
 	waitUntil(t, "the answers", func() bool { return s.savedCalls() == 10 })
-	p.signal(syscall.SIGTERM).wait(exitInterrupted).said("terminated")
+	p.signal(syscall.SIGTERM).wait(exit.Interrupted).said("terminated")
 }
 
 func TestBulkGoesOnAfterAFullDisk(t *testing.T) {
@@ -112,7 +115,7 @@ func TestBulkGoesOnAfterAFullDisk(t *testing.T) {
 				}
 			})})
 			args, _ := s.letterJob(all)
-			s.start(underShell("ulimit -f 1024", s.command(args...))).wait(exitFailed).said("file too large").said("Run the same command")
+			s.start(underShell("ulimit -f 1024", s.command(args...))).wait(exit.Failed).said("file too large").said("Run the same command")
 			saved, served := s.savedCalls(), s.api.Counts().Served
 			if saved < 2 {
 				t.Errorf("only %d answers were saved", saved)
@@ -132,6 +135,6 @@ func TestCallShowsItsWait(t *testing.T) {
 	s.run(0, "call", "/x/users/1")
 	p := s.start(s.command("call", "/x/users/2"))
 	p.await("s for the quota")
-	wantEqual(t, p.signal(syscall.SIGINT).wait(exitInterrupted).said("waiting ").stdout.String(), "")
+	wantEqual(t, p.signal(syscall.SIGINT).wait(exit.Interrupted).said("waiting ").stdout.String(), "")
 	s.wantCalls(1)
 }

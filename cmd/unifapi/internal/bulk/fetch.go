@@ -1,0 +1,185 @@
+package bulk
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/request"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/tick"
+	"github.com/unifapi/unifapi/pool"
+)
+
+const (
+	batchWorkers = 1000 // enough to keep batches full at the documented quota
+	callWorkers  = 64   // for a job with no batches: few, so that a stop leaves few listings half read
+	maxUnusable  = 10   // this many answers, with no page among them, stop a job with --all
+)
+
+// finalErrors are the API's types of error that a later run would only get again.
+var finalErrors = []string{"validation_error", "invalid_id", "not_found", "upstream_error", "response_shape_error"}
+
+// fetchAll makes the calls that the journal lacks. It returns why it stopped early, if it did.
+func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
+	defer tick.Every(time.Second, func() { _ = j.journal.file.Sync() })() // against a power cut
+	ctx, j.stop = context.WithCancelCause(ctx)
+	defer j.stop(nil)
+	pending := func(yield func(call) bool) {
+		if err := j.yieldPending(ctx, yield); err != nil && !errors.Is(err, pool.ErrStopped) {
+			j.stop(err)
+		}
+	}
+	work := func(ctx context.Context, c call) (record, error) { return j.fetch(ctx, client, c) }
+	workers := callWorkers
+	if j.Batched < j.Calls {
+		workers = batchWorkers
+	}
+	var stopped error
+	for result := range pool.Map(ctx, pending, work, pool.WithWorkers(workers)) {
+		if errors.Is(result.Err, pool.ErrStopped) {
+			stopped = cmp.Or(stopped, result.Err)
+		} else {
+			j.count(result.Input, result.Value)
+		}
+	}
+	switch done, _, _ := j.Progress(); {
+	case j.isNoListing():
+		return request.ErrNoListing
+	case done == j.Rows:
+		return nil
+	}
+	return cmp.Or(context.Cause(ctx), stopped)
+}
+
+// yieldPending yields each distinct call that has more to fetch, and counts those that an earlier
+// run completed. It returns pool.ErrStopped if yield wants no more.
+func (j *Job) yieldPending(ctx context.Context, yield func(call) bool) error {
+	return j.eachCall(func(c call) error {
+		if j.sharers[c.Index] == 0 {
+			return nil
+		}
+		last, _, err := j.journal.last(c.id)
+		if last.Data != nil {
+			j.sawPage.Store(true)
+		} else if last.Error != nil && last.Error.Answer != nil {
+			j.unusable.Add(1)
+		}
+		c.next = last.Next
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return cmp.Or(err, ctx.Err())
+		case !last.Pending:
+			j.count(c, last)
+		case !yield(c):
+			return pool.ErrStopped
+		}
+		return nil
+	})
+}
+
+// count adds the rows that share a call to the job's progress, by the call's last record.
+func (j *Job) count(c call, last record) {
+	switch rows := int64(j.sharers[c.Index]); {
+	case !last.Pending:
+		j.done.Add(rows)
+		if last.Error != nil {
+			j.failed.Add(rows)
+		}
+	case last.Error != nil:
+		j.retryable.Add(rows)
+	}
+}
+
+// fetch completes one call, and returns its last record. It also returns the call's error,
+// because some errors make the pool stop.
+func (j *Job) fetch(ctx context.Context, client *http.Client, c call) (record, error) {
+	if !j.template.all {
+		resp, err := c.Send(ctx, client)
+		switch {
+		case resp != nil && errors.Is(err, unifapi.ErrTruncated): // an unsent call can have this error too
+			r, saveErr := j.save(cutShort(c.id, resp.Data, ""))
+			j.stop(err)
+			return r, cmp.Or(saveErr, err)
+		case err != nil:
+			return j.fail(c.id, "", err)
+		}
+		return j.save(record{Call: c.id, Data: resp.Data})
+	}
+	last := record{Pending: true, Next: c.next}
+	for page, err := range c.Pages(ctx, client, c.next) {
+		if err != nil {
+			return j.fail(c.id, page.Next, err)
+		}
+		j.sawPage.Store(true)
+		items := encodeLine(append([]json.RawMessage{}, page.Items...))
+		r := record{Call: c.id, Data: items, Pending: !page.Last, Next: page.Next}
+		if page.Billing.TruncatedDueToBalance { // Pages yields the error next
+			r = cutShort(c.id, items, last.Next)
+		}
+		last, err = j.save(r)
+		if err != nil {
+			return last, err
+		}
+	}
+	return last, nil
+}
+
+// save adds r to the journal, and stops the job if it cannot.
+func (j *Job) save(r record) (record, error) {
+	if err := j.journal.add(r); err != nil {
+		j.stop(fmt.Errorf("writing the journal: %w", err))
+		return record{Pending: true}, err
+	}
+	return r, nil
+}
+
+// cutShort is the record of a page that may be incomplete. The output shows its data until a
+// later run buys the page again, at position.
+func cutShort(id callID, data json.RawMessage, position string) record {
+	const message = "The credits ran out, so the last page may be incomplete."
+	cut := &failure{Status: http.StatusOK, Type: "cut_short", Message: message}
+	return record{Call: id, Data: data, Error: cut, Pending: true, Next: position}
+}
+
+// fail saves a call's error. An error of the whole job, such as a lack of credits, stops it instead.
+func (j *Job) fail(id callID, next string, err error) (record, error) {
+	r := record{Call: id, Next: next, Pending: true, Error: &failure{Type: "network_error", Message: err.Error()}}
+	api, answered := errors.AsType[*unifapi.Error](err)
+	odd, undecodable := errors.AsType[*unifapi.DecodeError](err)
+	switch {
+	case errors.Is(err, pool.ErrStopped):
+		return record{Pending: true}, err
+	case exit.OutOfCredits(err) || answered && api.StatusCode == http.StatusUnauthorized:
+		j.stop(err)
+		return record{Pending: true}, err
+	case answered:
+		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
+		r.Pending = !slices.Contains(finalErrors, api.Type)
+	case undecodable:
+		r.Error = &failure{Status: http.StatusOK, Type: "unreadable_answer", Message: odd.Error()}
+		// The API's own answer would be the same next time, unlike a gateway's or one that broke off.
+		if json.Valid(odd.Body) && (odd.RequestID != "" || odd.Billing.CreditsCharged > 0) {
+			r.Pending, r.Error.Answer = false, odd.Body
+			if j.unusable.Add(1) >= maxUnusable && j.isNoListing() {
+				j.stop(request.ErrNoListing)
+			}
+		}
+	case errors.Is(err, unifapi.ErrBrokenPaging):
+		r.Error, r.Pending = &failure{Status: http.StatusOK, Type: "broken_paging", Message: err.Error()}, false
+	}
+	if last, _, _ := j.journal.last(id); last.Error != nil { // a cut page stays until it is bought whole
+		r.Data = last.Data
+	}
+	r, saveErr := j.save(r)
+	return r, cmp.Or(saveErr, err)
+}
+
+// isNoListing reports whether a job with --all has had answers, and none that was a page.
+func (j *Job) isNoListing() bool { return j.template.all && j.unusable.Load() > 0 && !j.sawPage.Load() }
