@@ -35,7 +35,8 @@ func TestBulkEscapesEachPlace(t *testing.T) {
 	sent := func(args ...string) echoed {
 		return decodeLines[struct{ Data echoed }](t, s.run(0, append([]string{"bulk"}, append(args, "in.csv")...)...).stdout.String())[0].Data
 	}
-	wantEqual(t, sent("/a/{v}/b?n={n}", "q=<{v}>"), echoed{"GET", "/a/" + url.PathEscape(value) + "/b", "n=12&q=" + url.QueryEscape("<"+value+">"), ""})
+	wantEqual(t, sent("/a/{v}/b?n={n}", "q=<{v}>"),
+		echoed{"GET", "/a/" + url.PathEscape(value) + "/b", "n=12&q=" + url.QueryEscape("<"+value+">"), ""})
 
 	type body struct {
 		Inside, Bare, Code string
@@ -177,7 +178,8 @@ func TestTwoRunsCannotWriteOneFile(t *testing.T) {
 	first := s.start(s.command(args...))
 	waitUntil(t, "a call", func() bool { return s.api.Counts().Served > 0 })
 	s.run(exit.Usage, args...).said("another run")
-	s.run(exit.Usage, "bulk", "/other/{name}", "list.txt", "--overwrite", "--out", filepath.Join(s.dir, "out.jsonl")).said("another run")
+	s.run(exit.Usage, "bulk", "/other/{name}", "list.txt", "--overwrite", "--out", filepath.Join(s.dir, "out.jsonl")).
+		said("another run")
 	close(release)
 	first.wait(0)
 	wantEqual(t, s.read("out.jsonl"), output)
@@ -223,16 +225,19 @@ func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
 			wantText(t, output, `"data":["a1","a2","a3"],"error":{"status":200,"type":"cut_short"`)
 		}
 		s.api.SetCredits(100)
-		wantEqual(t, s.run(0, args...).stdout.String(), `{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}`+"\n")
+		wantEqual(t, s.run(0, args...).stdout.String(),
+			`{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}`+"\n")
 	}
 }
 
 func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 2})
 	s.write("list.txt", "a")
-	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(), `"data":["a1","a2"],"error":{"status":0,"type":"unfinished"`)
+	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(),
+		`"data":["a1","a2"],"error":{"status":0,"type":"unfinished"`)
 	s.api.SetCredits(100)
-	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "2").stdout.String(), `"data":["a1","a2"],"error":{"status":200,"type":"cut_short"`)
+	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "2").stdout.String(),
+		`"data":["a1","a2"],"error":{"status":200,"type":"cut_short"`)
 
 	cmd := s.command("bulk", "/lists/{name}", "list.txt", "--max-credits", "2")
 	reader, writer, _ := os.Pipe()
@@ -336,7 +341,10 @@ func TestBulkGoesOnFromAFormat1Journal(t *testing.T) {
 	}
 	// Records refer to each other by offset, so the first line must keep its length.
 	const pinnedURL = `"http://127.0.0.1:18765"`
-	s.write("out.jsonl.journal", strings.Replace(string(pinned), pinnedURL, fmt.Sprintf("%-*q", len(pinnedURL), s.baseURL), 1))
+	s.write(
+		"out.jsonl.journal",
+		strings.Replace(string(pinned), pinnedURL, fmt.Sprintf("%-*q", len(pinnedURL), s.baseURL), 1),
+	)
 	s.write("list.txt", "a\nabsent\nb\nc\n")
 	s.run(0, "bulk", "/lists/{name}", "list.txt", "--all", "--out", "out.jsonl")
 	wantEqual(t, s.read("out.jsonl"), `{"input":{"name":"a"},"data":["a1","a2","a3","a4","a5","a6"]}

@@ -95,5 +95,6 @@ func TestCallAllKeepsTheRowsBeforeADrop(t *testing.T) {
 		}
 		thingsAPI(w, r)
 	})})
-	wantEqual(t, s.run(exit.Failed, "call", "/lists/a", "--all").said("EOF").stdout.String(), "\"a1\"\n\"a2\"\n\"a3\"\n\"a4\"\n")
+	wantEqual(t, s.run(exit.Failed, "call", "/lists/a", "--all").said("EOF").stdout.String(),
+		"\"a1\"\n\"a2\"\n\"a3\"\n\"a4\"\n")
 }

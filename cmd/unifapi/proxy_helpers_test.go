@@ -150,7 +150,11 @@ func (a proxyAnswer) wantError(status int, errorType, text string) {
 	a.t.Helper()
 	a.want(status, text)
 	var envelope struct{ Error struct{ Type string } }
-	if err := json.Unmarshal([]byte(a.body), &envelope); err != nil || envelope.Error.Type != errorType || a.header.Get("Content-Type") != "application/json" {
+	if err := json.Unmarshal(
+		[]byte(a.body),
+		&envelope,
+	); err != nil || envelope.Error.Type != errorType ||
+		a.header.Get("Content-Type") != "application/json" {
 		a.t.Fatalf("got %q as %q, want a JSON error of type %s", a.body, a.header.Get("Content-Type"), errorType)
 	}
 }

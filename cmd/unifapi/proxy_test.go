@@ -172,14 +172,17 @@ func TestProxyLimitsOneRequest(t *testing.T) {
 	api := proxiedAPI(t, unifapitest.Config{Handler: http.HandlerFunc(describeRequest)})
 	p := startProxy(t, api.URL)
 	chunked := func(size int) proxyAnswer {
-		return p.send("POST /a", fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", size, strings.Repeat("a", size)), adasKey, "Transfer-Encoding: chunked").answer()
+		return p.send("POST /a", fmt.Sprintf("%x\r\n%s\r\n0\r\n\r\n", size, strings.Repeat("a", size)), adasKey, "Transfer-Encoding: chunked").
+			answer()
 	}
 	p.send("POST /a", strings.Repeat("a", maxBody), adasKey).answer().want(200, fmt.Sprint(`"size":`, maxBody))
 	chunked(maxBody).want(200, fmt.Sprint(`"size":`, maxBody))
 	p.get("/a?q="+strings.Repeat("a", maxHeader-200), adasKey).want(200, "")
 
 	chunked(maxBody+1).wantError(413, "validation_error", "1 MiB")
-	p.send("POST /a", "", adasKey, fmt.Sprint("Content-Length: ", maxBody+1)).answer().wantError(413, "validation_error", "1 MiB")
+	p.send("POST /a", "", adasKey, fmt.Sprint("Content-Length: ", maxBody+1)).
+		answer().
+		wantError(413, "validation_error", "1 MiB")
 	p.get("/a?q="+strings.Repeat("a", 2*maxHeader), adasKey).want(431, "")
 	cut := p.send("POST /a", "{", adasKey, "Content-Length: 2")
 	cut.hangUp()
@@ -213,7 +216,9 @@ func TestProxyLimitsAllRequestsTogether(t *testing.T) {
 	for range maxHeld/maxBody - 1 { // their headers take part of the last MiB
 		last = p.admit("/a", maxBody)
 	}
-	p.send("POST /a", "", adasKey, "Expect: 100-continue", fmt.Sprint("Content-Length: ", maxBody)).answer().wantError(503, "upstream_unavailable", "MiB of requests")
+	p.send("POST /a", "", adasKey, "Expect: 100-continue", fmt.Sprint("Content-Length: ", maxBody)).
+		answer().
+		wantError(503, "upstream_unavailable", "MiB of requests")
 	p.get("/x/users/1", adasKey).want(200, "")
 
 	last.hangUp()
@@ -228,16 +233,20 @@ func TestProxyDrainsOnSIGTERM(t *testing.T) {
 		t.Skip("Windows has no SIGTERM")
 	}
 	arrived, release := make(chan struct{}, 2), make(chan struct{})
-	api := proxiedAPI(t, unifapitest.Config{Quota: 1, Window: time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/sent" {
-			arrived <- struct{}{}
-			select {
-			case <-release:
-			case <-r.Context().Done():
+	api := proxiedAPI(t, unifapitest.Config{
+		Quota:  1,
+		Window: time.Second,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/sent" {
+				arrived <- struct{}{}
+				select {
+				case <-release:
+				case <-r.Context().Done():
+				}
 			}
-		}
-		describeRequest(w, r)
-	})})
+			describeRequest(w, r)
+		}),
+	})
 	p := startProxy(t, api.URL)
 	sent := p.send("GET /sent", "", adasKey)
 	<-arrived
@@ -273,7 +282,10 @@ func TestProxyAnswersMatchTheirEncodingAndLength(t *testing.T) {
 		for _, way := range []string{"X-Way: shared", "X-Way: cached", "Idempotency-Key: alone"} {
 			a := p.get(fmt.Sprint("/page/", i), adasKey, encoding, way)
 			a.want(200, data)
-			if length := a.header.Get("Content-Length"); !json.Valid([]byte(a.body)) || a.header.Get("Content-Encoding") != "" || length != "" && length != strconv.Itoa(len(a.body)) {
+			if length := a.header.Get(
+				"Content-Length",
+			); !json.Valid([]byte(a.body)) || a.header.Get("Content-Encoding") != "" ||
+				length != "" && length != strconv.Itoa(len(a.body)) {
 				t.Errorf("with %s and %s, %d plain bytes came with %v", encoding, way, len(a.body), a.header)
 			}
 		}
@@ -329,7 +341,13 @@ func TestProxyBatchesCallersThatAcceptGzip(t *testing.T) {
 	p.get("/x/users/1", adasKey).want(200, "")
 	callers := make([]*proxyCaller, 40)
 	for i := range callers {
-		callers[i] = p.send(fmt.Sprint("GET /x/users/", 100+i), "", adasKey, "Accept-Encoding: gzip", fmt.Sprint("Traceparent: ", i))
+		callers[i] = p.send(
+			fmt.Sprint("GET /x/users/", 100+i),
+			"",
+			adasKey,
+			"Accept-Encoding: gzip",
+			fmt.Sprint("Traceparent: ", i),
+		)
 	}
 	for i, c := range callers {
 		c.answer().want(200, fmt.Sprintf(`"id":"%d"`, 100+i))
@@ -346,7 +364,8 @@ func TestProxyMaxCreditsHoldsForAllKeysTogether(t *testing.T) {
 		p.get(fmt.Sprint("/x/users/", 1+i), key).want(200, "")
 	}
 	p.get("/x/users/4", bobsKey).wantError(402, "insufficient_credits", "--max-credits")
-	p.get("/x/users/4/tweets", adasKey, "X-Unifapi-Max-Credits: 100").wantError(402, "insufficient_credits", "--max-credits")
+	p.get("/x/users/4/tweets", adasKey, "X-Unifapi-Max-Credits: 100").
+		wantError(402, "insufficient_credits", "--max-credits")
 	p.get("/x/users/1", adasKey).want(200, "") // the cache is free
 	wantServed(t, api, 3)
 }

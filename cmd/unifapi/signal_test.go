@@ -40,15 +40,19 @@ func (s *shell) savedCalls() int { return strings.Count(s.read("out.jsonl.journa
 func stalledJob(t *testing.T, all bool, setup string) (s *shell, p *process, release func()) {
 	var arrivals atomic.Int64
 	released := make(chan struct{})
-	s = newShell(t, unifapitest.Config{Quota: 10, Window: 4 * time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if arrivals.Add(1) > 7 {
-			select {
-			case <-released:
-			case <-t.Context().Done():
+	s = newShell(t, unifapitest.Config{
+		Quota:  10,
+		Window: 4 * time.Minute,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if arrivals.Add(1) > 7 {
+				select {
+				case <-released:
+				case <-t.Context().Done():
+				}
 			}
-		}
-		thingsAPI(w, r)
-	})})
+			thingsAPI(w, r)
+		}),
+	})
 	args, _ := s.letterJob(all)
 	p = s.start(underShell(setup, s.command(args...)))
 	waitUntil(t, "the job to stall", func() bool { return arrivals.Load() == 10 && s.savedCalls() == 7 })
@@ -106,16 +110,23 @@ func TestBulkGoesOnAfterAFullDisk(t *testing.T) {
 		t.Run(fmt.Sprint("all=", all), func(t *testing.T) {
 			// Each answer takes 200 kB, and the limit is 512 KiB or 1 MiB, by the shell.
 			padding := strings.Repeat("x", 200_000)
-			s := newShell(t, unifapitest.Config{Quota: 10, Window: 4 * time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if row := r.URL.Path + padding; all {
-					r.URL.RawQuery += "&limit=1"
-					unifapitest.ReplyPage(w, r, []string{row + "1", row + "2", row + "3"})
-				} else {
-					unifapitest.Reply(w, r, row)
-				}
-			})})
+			s := newShell(t, unifapitest.Config{
+				Quota:  10,
+				Window: 4 * time.Minute,
+				Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if row := r.URL.Path + padding; all {
+						r.URL.RawQuery += "&limit=1"
+						unifapitest.ReplyPage(w, r, []string{row + "1", row + "2", row + "3"})
+					} else {
+						unifapitest.Reply(w, r, row)
+					}
+				}),
+			})
 			args, _ := s.letterJob(all)
-			s.start(underShell("ulimit -f 1024", s.command(args...))).wait(exit.Failed).said("file too large").said("Run the same command")
+			s.start(underShell("ulimit -f 1024", s.command(args...))).
+				wait(exit.Failed).
+				said("file too large").
+				said("Run the same command")
 			saved, served := s.savedCalls(), s.api.Counts().Served
 			if saved < 2 {
 				t.Errorf("only %d answers were saved", saved)

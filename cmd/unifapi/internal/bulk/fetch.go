@@ -36,7 +36,7 @@ func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
 			j.stop(err)
 		}
 	}
-	work := func(ctx context.Context, c call) (record, error) { return j.fetch(ctx, client, c) }
+	work := func(ctx context.Context, c call) (none struct{}, err error) { return none, j.fetch(ctx, client, c) }
 	workers := callWorkers
 	if j.Batched < j.Calls {
 		workers = batchWorkers
@@ -45,8 +45,6 @@ func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
 	for result := range pool.Map(ctx, pending, work, pool.WithWorkers(workers)) {
 		if errors.Is(result.Err, pool.ErrStopped) {
 			stopped = cmp.Or(stopped, result.Err)
-		} else {
-			j.count(result.Input, result.Value)
 		}
 	}
 	switch done, _, _ := j.Progress(); {
@@ -97,68 +95,66 @@ func (j *Job) count(c call, last record) {
 	}
 }
 
-// fetch completes one call, and returns its last record. It also returns the call's error,
-// because some errors make the pool stop.
-func (j *Job) fetch(ctx context.Context, client *http.Client, c call) (record, error) {
+// fetch completes one call. It returns the call's error, because some errors make the pool stop.
+func (j *Job) fetch(ctx context.Context, client *http.Client, c call) error {
 	if !j.template.all {
 		resp, err := c.Send(ctx, client)
 		switch {
 		case resp != nil && errors.Is(err, unifapi.ErrTruncated): // an unsent call can have this error too
-			r, saveErr := j.save(cutShort(c.id, resp.Data, ""))
-			j.stop(err)
-			return r, cmp.Or(saveErr, err)
+			defer j.stop(err) // after the save, whose own error would matter more
+			return cmp.Or(j.save(c, cutShort(resp.Data, "")), err)
 		case err != nil:
-			return j.fail(c.id, "", err)
+			return j.fail(c, "", err)
 		}
-		return j.save(record{Call: c.id, Data: resp.Data})
+		return j.save(c, record{Data: resp.Data})
 	}
-	last := record{Pending: true, Next: c.next}
 	for page, err := range c.Pages(ctx, client, c.next) {
 		if err != nil {
-			return j.fail(c.id, page.Next, err)
+			return j.fail(c, page.Next, err)
 		}
 		j.sawPage.Store(true)
-		items := encodeLine(append([]json.RawMessage{}, page.Items...))
-		r := record{Call: c.id, Data: items, Pending: !page.Last, Next: page.Next}
+		r := record{Data: encode(append([]json.RawMessage{}, page.Items...)), Pending: !page.Last, Next: page.Next}
 		if page.Billing.TruncatedDueToBalance { // Pages yields the error next
-			r = cutShort(c.id, items, last.Next)
+			r = cutShort(r.Data, c.next)
 		}
-		last, err = j.save(r)
-		if err != nil {
-			return last, err
+		if err := j.save(c, r); err != nil {
+			return err
 		}
+		c.next = r.Next
 	}
-	return last, nil
+	return nil
 }
 
-// save adds r to the journal, and stops the job if it cannot.
-func (j *Job) save(r record) (record, error) {
+// save adds a call's record to the journal and to the progress. It stops the job if it cannot.
+func (j *Job) save(c call, r record) error {
+	r.Call = c.id
 	if err := j.journal.add(r); err != nil {
 		j.stop(fmt.Errorf("writing the journal: %w", err))
-		return record{Pending: true}, err
+		return err
 	}
-	return r, nil
+	j.count(c, r)
+	return nil
 }
 
 // cutShort is the record of a page that may be incomplete. The output shows its data until a
 // later run buys the page again, at position.
-func cutShort(id callID, data json.RawMessage, position string) record {
+func cutShort(data json.RawMessage, position string) record {
 	const message = "The credits ran out, so the last page may be incomplete."
 	cut := &failure{Status: http.StatusOK, Type: "cut_short", Message: message}
-	return record{Call: id, Data: data, Error: cut, Pending: true, Next: position}
+	return record{Data: data, Error: cut, Pending: true, Next: position}
 }
 
 // fail saves a call's error. An error of the whole job, such as a lack of credits, stops it instead.
-func (j *Job) fail(id callID, next string, err error) (record, error) {
-	r := record{Call: id, Next: next, Pending: true, Error: &failure{Type: "network_error", Message: err.Error()}}
+func (j *Job) fail(c call, next string, err error) error {
+	r := record{Next: next, Pending: true, Error: &failure{Type: "network_error", Message: err.Error()}}
 	api, answered := errors.AsType[*unifapi.Error](err)
 	odd, undecodable := errors.AsType[*unifapi.DecodeError](err)
 	switch {
 	case errors.Is(err, pool.ErrStopped):
-		return record{Pending: true}, err
+		return err
 	case exit.OutOfCredits(err) || answered && api.StatusCode == http.StatusUnauthorized:
 		j.stop(err)
-		return record{Pending: true}, err
+		return err
 	case answered:
 		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
 		r.Pending = !slices.Contains(finalErrors, api.Type)
@@ -174,11 +170,10 @@ func (j *Job) fail(id callID, next string, err error) (record, error) {
 	case errors.Is(err, unifapi.ErrBrokenPaging):
 		r.Error, r.Pending = &failure{Status: http.StatusOK, Type: "broken_paging", Message: err.Error()}, false
 	}
-	if last, _, _ := j.journal.last(id); last.Error != nil { // a cut page stays until it is bought whole
+	if last, _, _ := j.journal.last(c.id); last.Error != nil { // a cut page stays until it is bought whole
 		r.Data = last.Data
 	}
-	r, saveErr := j.save(r)
-	return r, cmp.Or(saveErr, err)
+	return cmp.Or(j.save(c, r), err)
 }
 
 // isNoListing reports whether a job with --all has had answers, and none that was a page.

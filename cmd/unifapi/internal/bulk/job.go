@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -44,7 +45,7 @@ type call struct {
 	request.Request
 	id        callID
 	batchSize int
-	next      string // where an earlier run left the listing
+	next      string // where the listing goes on
 	empty     error  // if not nil, it names an empty cell, and the row makes no request
 }
 
@@ -116,11 +117,15 @@ func (j *Job) Run(ctx context.Context, client *http.Client, baseURL string, to D
 		return err
 	}
 	defer release()
-	j.journal, err = openJournal(to.journal, id)
+	file, err := os.OpenFile(to.journal, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	defer j.journal.file.Close()
+	defer file.Close()
+	j.journal, err = readJournal(file, id)
+	if err != nil {
+		return err
+	}
 
 	stopWatching := watch()
 	unfinished := j.fetchAll(ctx, client)

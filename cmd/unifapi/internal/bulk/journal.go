@@ -74,39 +74,27 @@ type journal struct {
 	err    error            // of the write that failed; none is tried after it
 }
 
-// openJournal opens the journal at path, or starts one. The caller holds its lock.
-func openJournal(path string, ours identity) (*journal, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
+// readJournal indexes the journal in file, or starts one there. The caller holds the job's lock.
+func readJournal(file *os.File, ours identity) (*journal, error) {
 	j := &journal{file: file, latest: map[callID]int64{}}
-	if err := j.load(ours); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return j, nil
-}
-
-func (j *journal) load(ours identity) error {
-	lines := bufio.NewReaderSize(j.file, 64<<10)
+	lines := bufio.NewReaderSize(file, 64<<10)
 	head, err := lines.ReadBytes('\n')
 	if errors.Is(err, io.EOF) && bytes.HasPrefix(encodeLine(ours), head) { // it is new, or its first line was cut off
-		return j.write(encodeLine(ours))
+		return j, j.write(encodeLine(ours))
 	}
 	var theirs identity
 	_ = json.Unmarshal(head, &theirs) // anything else has no version
 	if cause := ours.mismatch(theirs); cause != "" {
-		return exit.Usagef("%s %s; to go on with it, run its command again, "+
-			"and to start anew, delete it or choose another --out", j.file.Name(), cause)
+		return nil, exit.Usagef("%s %s; to go on with it, run its command again, "+
+			"and to start anew, delete it or choose another --out", file.Name(), cause)
 	}
 	j.size = int64(len(head))
 	for {
 		text, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
-			return j.file.Truncate(j.size) // a line that was cut off is fetched again
+			return j, file.Truncate(j.size) // a line that was cut off is fetched again
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		// A damaged line is passed over, and so are the later pages of its listing.
 		var r record
@@ -159,11 +147,9 @@ func (j *journal) add(r record) error {
 }
 
 func (j *journal) write(line []byte) error {
-	if _, err := j.file.WriteAt(line, j.size); err != nil {
-		return err
-	}
-	j.size += int64(len(line))
-	return nil
+	n, err := j.file.WriteAt(line, j.size)
+	j.size += int64(n)
+	return err
 }
 
 // last returns a call's last record, or a pending one if it has none.

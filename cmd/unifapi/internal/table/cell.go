@@ -90,6 +90,7 @@ func indexOfName(cells []string, name string) int {
 // trim drops the space around a cell, and the invisible marks that come with pasting.
 func trim(cell string) string {
 	return strings.TrimFunc(cell, func(r rune) bool {
-		return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' || r == '\u2060' || unicode.Is(unicode.Bidi_Control, r)
+		return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' || r == '\u2060' ||
+			unicode.Is(unicode.Bidi_Control, r)
 	})
 }

@@ -108,8 +108,8 @@ func findLayout(first []candidate, extension string, columns []Column) (layout, 
 			found.delimiter = 0
 			return found, nil
 		default:
-			return found, fmt.Errorf("line %d: %q could be a header or a value; make it the first line, or add it there too",
-				c.number, c.text)
+			return found, fmt.Errorf("line %d: %q could be a header or a value; "+
+				"make it the first line, or add it there too", c.number, c.text)
 		}
 	}
 	if !delimited && len(columns) == 1 && !looksDelimited(first) {

@@ -28,8 +28,6 @@ const (
 	maxTitle = 20      // the most lines of text above the header
 )
 
-var errOpenQuote = errors.New("a quote is not closed where its cell ends")
-
 // Table is a copy of the user's input, as UTF-8 with plain line ends. Being a copy, it can be
 // read several times, and cannot change meanwhile.
 type Table struct {
@@ -98,7 +96,7 @@ func (t *Table) load(source io.Reader) error {
 	if err != nil {
 		return exit.Usagef("%s: %w", t.Name, err)
 	}
-	return t.checkQuotes()
+	return t.scan(func(int, []string) error { return nil }) // a broken quote is reported before any cell
 }
 
 // copy writes source to t.file, and returns the first lines that are not blank.
@@ -162,36 +160,11 @@ func (t *Table) belowHeader() io.Reader {
 	return bufio.NewReaderSize(io.NewSectionReader(t.file, t.header.end, t.size), 64<<10)
 }
 
-// checkQuotes refuses a quote that is not closed, which would swallow the rows after it. A
-// quote within a cell, as in 5" nail, is only text.
-func (t *Table) checkQuotes() error {
-	if t.delimiter == 0 {
-		return nil
-	}
-	r := newCSVReader(t.belowHeader(), t.delimiter)
-	for {
-		_, err := r.Read()
-		syntax, isSyntax := errors.AsType[*csv.ParseError](err)
-		switch {
-		case isSyntax && errors.Is(err, csv.ErrQuote):
-			return t.ErrorAt(t.header.number+syntax.StartLine, errOpenQuote)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil && !isSyntax:
-			return err
-		}
-	}
-}
-
 // Each calls visit for each row, cleaned and checked, and stops at the first error. Some damage
 // shows only in a whole column, so the table is sound only once Each has returned nil.
 func (t *Table) Each(visit func(Row) error) error {
-	scan := t.scanCSV
-	if t.delimiter == 0 {
-		scan = t.scanList
-	}
 	index, ids := 0, make([]longIDs, len(t.columns))
-	err := scan(func(line int, cells []string) error {
+	err := t.scan(func(line int, cells []string) error {
 		r := Row{Index: index, Line: line, Cells: cells}
 		if err := t.clean(&r); err != nil {
 			return t.ErrorAt(line, err)
@@ -223,7 +196,11 @@ func (t *Table) scanList(visit func(line int, cells []string) error) error {
 	return lines.Err()
 }
 
-func (t *Table) scanCSV(visit func(line int, cells []string) error) error {
+// scan calls visit with the cells of each row, as they are in the file.
+func (t *Table) scan(visit func(line int, cells []string) error) error {
+	if t.delimiter == 0 {
+		return t.scanList(visit)
+	}
 	r := newCSVReader(t.belowHeader(), t.delimiter)
 	r.LazyQuotes = true
 	for {
@@ -236,12 +213,13 @@ func (t *Table) scanCSV(visit func(line int, cells []string) error) error {
 		}
 		number, _ := r.FieldPos(0)
 		number += t.header.number
-		// checkQuotes skips the rest of a line after a quote as in 5" nail, and may miss an open
-		// quote there. So a row of several lines must also parse by the strict rules.
-		if slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, "\n") }) {
+		// Lazy quotes make the quote in 5" nail plain text, but would also let a quote that is not
+		// closed swallow the next rows. So a row with a quote or a line end in a cell is reread strictly.
+		if slices.ContainsFunc(cells, func(cell string) bool { return strings.ContainsAny(cell, "\"\n") }) {
 			text := io.NewSectionReader(t.file, t.header.end+start, r.InputOffset()-start)
-			if _, err := newCSVReader(text, t.delimiter).Read(); err != nil {
-				return t.ErrorAt(number, errOpenQuote)
+			_, err := newCSVReader(text, t.delimiter).Read()
+			if errors.Is(err, csv.ErrQuote) || err != nil && strings.Contains(strings.Join(cells, ""), "\n") {
+				return t.ErrorAt(number, errors.New("a quote is not closed where its cell ends"))
 			}
 		}
 		if err := visit(number, cells); err != nil {
