@@ -59,7 +59,8 @@ func (p *runningProxy) awaitNote(text string) string {
 	p.t.Helper()
 	var said strings.Builder
 	for p.stderr.Scan() {
-		if fmt.Fprintln(&said, p.stderr.Text()); strings.Contains(p.stderr.Text(), text) {
+		fmt.Fprintln(&said, p.stderr.Text())
+		if strings.Contains(p.stderr.Text(), text) {
 			return said.String()
 		}
 	}
@@ -119,7 +120,8 @@ func (c *proxyCaller) hangUp() { _ = c.conn.CloseWrite() }
 func (c *proxyCaller) answer() proxyAnswer {
 	a := proxyAnswer{t: c.t}
 	resp, err := http.ReadResponse(c.reader, nil)
-	if a.err = err; err == nil {
+	a.err = err
+	if err == nil {
 		defer resp.Body.Close()
 		body, err := io.ReadAll(resp.Body)
 		a.status, a.header, a.body, a.err = resp.StatusCode, resp.Header, string(body), err
@@ -148,7 +150,11 @@ func (a proxyAnswer) wantError(status int, errorType, text string) {
 	a.t.Helper()
 	a.want(status, text)
 	var envelope struct{ Error struct{ Type string } }
-	if err := json.Unmarshal([]byte(a.body), &envelope); err != nil || envelope.Error.Type != errorType || a.header.Get("Content-Type") != "application/json" {
+	if err := json.Unmarshal(
+		[]byte(a.body),
+		&envelope,
+	); err != nil || envelope.Error.Type != errorType ||
+		a.header.Get("Content-Type") != "application/json" {
 		a.t.Fatalf("got %q as %q, want a JSON error of type %s", a.body, a.header.Get("Content-Type"), errorType)
 	}
 }
