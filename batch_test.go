@@ -1,12 +1,15 @@
 package unifapi_test
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +19,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/unifapitest"
@@ -49,7 +53,7 @@ func TestLookupsAMinute(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				c.Seed = *seed
+				c.Seed = *rig.Seed
 				got := c.Run(batching)
 				if c.ofToday > 0 {
 					c.least = c.ofToday * today(c.Lookups)
@@ -95,48 +99,16 @@ func (s *spied) want(t *testing.T, urls ...string) {
 	}
 }
 
-// begin starts a GET, lets it join whatever it joins, and returns a wait for its outcome.
-func begin(ctx context.Context, client *http.Client, url string, header ...string) func() outcome {
-	done := make(chan outcome, 1)
-	go func() {
-		req := request(ctx, http.MethodGet, url, nil)
-		req.Header = parseHeader(strings.Join(header, "\n"))
-		done <- finish(client.Do(req))
-	}()
-	synctest.Wait()
-	return sync.OnceValue(func() outcome { return <-done })
-}
-
 // together makes GETs that wait at the same time, and returns their outcomes in order.
-func together(t *testing.T, client *http.Client, urls ...string) (outcomes []outcome) {
-	var waits []func() outcome
+func together(t *testing.T, client *http.Client, urls ...string) (outcomes []rig.Outcome) {
+	var waits []func() rig.Outcome
 	for _, url := range urls {
-		waits = append(waits, begin(t.Context(), client, url))
+		waits = append(waits, rig.Begin(t.Context(), client, url))
 	}
 	for _, wait := range waits {
 		outcomes = append(outcomes, wait())
 	}
 	return outcomes
-}
-
-// parsed is the parts of an outcome's envelope.
-type parsed struct {
-	RequestID string `json:"request_id"`
-	Data      json.RawMessage
-	Billing   unifapi.Billing
-	Error     struct {
-		Type    string
-		Billing unifapi.Billing
-	}
-}
-
-func (o outcome) parse() (p parsed) {
-	_ = json.Unmarshal([]byte(o.body), &p)
-	return p
-}
-
-func (o outcome) credits() float64 {
-	return o.parse().Billing.CreditsCharged + o.parse().Error.Billing.CreditsCharged
 }
 
 func numbered(format string, from, n int) (urls []string) {
@@ -155,39 +127,39 @@ func TestBatchForms(t *testing.T) {
 		"/x/tweets?ids=1,2&tweet.fields=a,b": {"/x/tweets/1?tweet.fields=a,b", "/x/tweets/2?tweet.fields=a%2Cb"},
 		"/tiktok/videos/batch":               {"/tiktok/videos/1", "/tiktok/videos/2"},
 	} {
-		bubble(t, batch, func(t *testing.T) {
+		rig.Bubble(t, batch, func(t *testing.T) {
 			s := newSpied(unifapitest.Config{})
 			for i, got := range together(t, s.client(), singles...) {
-				alone := get(t.Context(), s.Client(), singles[i]).parse()
-				if p := got.parse(); got.status != 200 || string(p.Data) != string(alone.Data) || p.RequestID != alone.RequestID || got.credits() != 1 {
+				alone := rig.Get(t.Context(), s.Client(), singles[i]).Parse()
+				if p := got.Parse(); got.Status != 200 || string(p.Data) != string(alone.Data) || p.RequestID != alone.RequestID || got.Credits() != 1 {
 					t.Errorf("got %+v, and alone %s", got, alone.Data)
 				}
 			}
 			s.want(t, batch)
 		})
 	}
-	bubble(t, "what cannot be batched goes as it is", func(t *testing.T) {
+	rig.Bubble(t, "what cannot be batched goes as it is", func(t *testing.T) {
 		urls := []string{"/x/users/007", "/x/users/1,2", byName + "a-b", byName + "sixteen_letters_", "/x/users/1?other=1", "/x/users/2?other=1", "/tiktok/videos/1?expansions=a", "/x/tweets/1?expansions=a", "/x/tweets/2?expansions=b"}
 		s := newSpied(unifapitest.Config{})
 		together(t, s.client(), urls...)
 		slices.Sort(s.urls)
 		s.want(t, slices.Sorted(slices.Values(urls))...)
 	})
-	bubble(t, "under a base URL with a path, a record stays byte for byte", func(t *testing.T) {
+	rig.Bubble(t, "under a base URL with a path, a record stays byte for byte", func(t *testing.T) {
 		const record = `{ "id":9007199254740993, "a":"<\u0041>" }`
-		s := newScript(reply{header: "Content-Encoding: gzip", body: compressed("gzip", `{"data":[{"id":"2"},`+record+`],"billing":{"credits_charged":10.5,"records_charged":2}}`)})
-		got := together(t, s.client(unifapi.WithBatching(), unifapi.WithBaseURL("http://h/v%201")), "/x/users/9007199254740993", "/x/users/2")
-		if string(got[0].parse().Data) != record || got[0].credits()+got[1].credits() != 10.5 || s.sends()[0].URL.String() != "http://h/v%201/x/users?ids=9007199254740993,2" {
-			t.Errorf("got %+v from %v", got, s.sends()[0].URL)
+		s := rig.NewScript(rig.Reply{Header: "Content-Encoding: gzip", Body: rig.Compressed("gzip", `{"data":[{"id":"2"},`+record+`],"billing":{"credits_charged":10.5,"records_charged":2}}`)})
+		got := together(t, s.Client(unifapi.WithBatching(), unifapi.WithBaseURL("http://h/v%201")), "/x/users/9007199254740993", "/x/users/2")
+		if string(got[0].Parse().Data) != record || got[0].Credits()+got[1].Credits() != 10.5 || s.Sends()[0].URL.String() != "http://h/v%201/x/users?ids=9007199254740993,2" {
+			t.Errorf("got %+v from %v", got, s.Sends()[0].URL)
 		}
 	})
 }
 
 func TestBatchFaults(t *testing.T) {
-	bubble(t, "another order and case, and one missing", func(t *testing.T) {
+	rig.Bubble(t, "another order and case, and one missing", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{Batches: unifapitest.Batches{Reorder: true, UpperCase: true}})
 		got := together(t, s.client(), byName+"ada", byName+"missing", byName+"bob")
-		if !strings.Contains(got[0].body, `"ADA"`) || got[1].status != 404 || got[1].parse().Error.Type != "not_found" || !strings.Contains(got[2].body, `"BOB"`) {
+		if !strings.Contains(got[0].Body, `"ADA"`) || got[1].Status != 404 || got[1].Parse().Error.Type != "not_found" || !strings.Contains(got[2].Body, `"BOB"`) {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -197,51 +169,51 @@ func TestBatchFaults(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(io.MultiReader(strings.NewReader(`{"data":[{"id":"1"}`), iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
 		},
 	} {
-		bubble(t, "every member is released with "+name, func(t *testing.T) {
-			client := newScript().client(unifapi.WithBatching(), unifapi.WithTransport(base))
+		rig.Bubble(t, "every member is released with "+name, func(t *testing.T) {
+			client := rig.NewScript().Client(unifapi.WithBatching(), unifapi.WithTransport(base))
 			for _, got := range together(t, client, numbered("/x/users/%d", 1, 100)...) {
-				if got.err == nil || !strings.Contains(got.err.Error(), name) || errors.Is(got.err, unifapi.ErrNotSent) {
+				if got.Err == nil || !strings.Contains(got.Err.Error(), name) || errors.Is(got.Err, unifapi.ErrNotSent) {
 					t.Fatalf("got %+v", got)
 				}
 			}
 		})
 	}
-	bubble(t, "a failure is everybody's answer, and its bill is shared", func(t *testing.T) {
-		s := newScript(reply{status: 502, body: `{"error":{"type":"upstream_error","billing":{"credits_charged":5}}}`})
+	rig.Bubble(t, "a failure is everybody's answer, and its bill is shared", func(t *testing.T) {
+		s := rig.NewScript(rig.Reply{Status: 502, Body: `{"error":{"type":"upstream_error","billing":{"credits_charged":5}}}`})
 		var credits float64
-		for _, got := range together(t, s.client(unifapi.WithBatching()), numbered("/x/users/%d", 1, 3)...) {
-			got.want(t, 502)
-			credits += got.credits()
+		for _, got := range together(t, s.Client(unifapi.WithBatching()), numbered("/x/users/%d", 1, 3)...) {
+			got.Want(t, 502)
+			credits += got.Credits()
 		}
-		if credits != 5 || len(s.sends()) != 1 {
-			t.Errorf("%d calls showed %v credits", len(s.sends()), credits)
+		if credits != 5 || len(s.Sends()) != 1 {
+			t.Errorf("%d calls showed %v credits", len(s.Sends()), credits)
 		}
 	})
-	bubble(t, "a redirect of the batch is not handed to its members", func(t *testing.T) {
-		s := newScript(redirect("/elsewhere"), reply{body: "own"})
-		for _, got := range together(t, s.client(unifapi.WithBatching()), "/x/users/1", "/x/users/2") {
-			got.want(t, 200)
+	rig.Bubble(t, "a redirect of the batch is not handed to its members", func(t *testing.T) {
+		s := rig.NewScript(redirect("/elsewhere"), rig.Reply{Body: "own"})
+		for _, got := range together(t, s.Client(unifapi.WithBatching()), "/x/users/1", "/x/users/2") {
+			got.Want(t, 200)
 		}
-		if sends := s.sends(); len(sends) != 3 || !strings.HasPrefix(sends[2].URL.Path, "/x/users/") {
+		if sends := s.Sends(); len(sends) != 3 || !strings.HasPrefix(sends[2].URL.Path, "/x/users/") {
 			t.Errorf("got %d sends", len(sends))
 		}
 	})
-	bubble(t, "batches grow back after a bad id", func(t *testing.T) {
+	rig.Bubble(t, "batches grow back after a bad id", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{Batches: unifapitest.Batches{FailOnMissing: true}})
 		client := s.client()
 		got := together(t, client, "/x/users/404404", "/x/users/1")
-		got[0].want(t, 404)
-		got[1].want(t, 200)
+		got[0].Want(t, 404)
+		got[1].Want(t, 200)
 		if together(t, client, numbered("/x/users/%d", 1, 3000)...); s.Counts().Served > 40 {
 			t.Errorf("the server saw %+v", s.Counts())
 		}
 	})
-	bubble(t, "the balance cuts a batch short", func(t *testing.T) {
+	rig.Bubble(t, "the balance cuts a batch short", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{Credits: 3})
 		var statuses []int
 		for _, got := range together(t, s.client(), numbered("/x/users/%d", 1, 5)...) {
-			if statuses = append(statuses, got.status); got.parse().Billing.TruncatedDueToBalance {
-				t.Errorf("got %s", got.body)
+			if statuses = append(statuses, got.Status); got.Parse().Billing.TruncatedDueToBalance {
+				t.Errorf("got %s", got.Body)
 			}
 		}
 		if !slices.Equal(statuses, []int{200, 200, 200, 402, 402}) || s.Counts().Served != 1 {
@@ -254,104 +226,83 @@ func TestBatchFaults(t *testing.T) {
 func silent(t *testing.T) (*spied, *http.Client) {
 	s := newSpied(unifapitest.Config{Quota: 1})
 	client := s.client()
-	get(t.Context(), client, "/first")
+	rig.Get(t.Context(), client, "/first")
 	s.urls = nil
 	return s, client
 }
 
-func wantUnsentAtOnce(t *testing.T, wait func() outcome, cause error) {
-	t.Helper()
-	began := time.Now()
-	if err := wait().err; !errors.Is(err, cause) || !errors.Is(err, unifapi.ErrNotSent) || time.Since(began) > 20*ms {
-		t.Errorf("got %v after %v", err, time.Since(began))
-	}
-}
-
-// getInPool makes a GET in a pool, and returns a way to stop it and a wait for its outcome.
-func getInPool(t *testing.T, client *http.Client, url string) (stop func(), wait func() outcome) {
-	ctx, stop := context.WithCancel(t.Context())
-	done := make(chan outcome, 1)
-	go func() {
-		for r := range pool.Map(ctx, slices.Values([]string{url}), func(ctx context.Context, url string) (outcome, error) { return get(ctx, client, url), nil }) {
-			done <- r.Value
-		}
-	}()
-	synctest.Wait()
-	return stop, func() outcome { return <-done }
-}
-
 func TestMembersLeave(t *testing.T) {
-	bubble(t, "unsent and not bought, while the batch waits", func(t *testing.T) {
+	rig.Bubble(t, "unsent and not bought, while the batch waits", func(t *testing.T) {
 		s, client := silent(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		cancelled := begin(ctx, client, "/x/users/1")
-		stop, stopped := getInPool(t, client, "/x/users/2")
-		patient := begin(t.Context(), client, "/x/users/3")
+		cancelled := rig.Begin(ctx, client, "/x/users/1")
+		stop, stopped := rig.GetInPool(t, client, "/x/users/2")
+		patient := rig.Begin(t.Context(), client, "/x/users/3")
 		time.Sleep(10 * sec)
 		cancel()
-		wantUnsentAtOnce(t, cancelled, context.Canceled)
+		rig.WantUnsentAtOnce(t, cancelled, context.Canceled)
 		stop()
-		wantUnsentAtOnce(t, stopped, pool.ErrStopped)
+		rig.WantUnsentAtOnce(t, stopped, pool.ErrStopped)
 		ctx, cancel = context.WithTimeout(t.Context(), 30*sec)
 		defer cancel()
-		hurried := begin(ctx, client, "/x/users/4")
-		wantUnsentAtOnce(t, hurried, context.DeadlineExceeded)
-		wantDeadlineError(t, hurried().err, time.Now().Add(50*sec))
-		begin(t.Context(), client, "/x/users/5")().want(t, 200)
-		patient().want(t, 200)
+		hurried := rig.Begin(ctx, client, "/x/users/4")
+		rig.WantUnsentAtOnce(t, hurried, context.DeadlineExceeded)
+		rig.WantDeadlineError(t, hurried().Err, time.Now().Add(50*sec))
+		rig.Begin(t.Context(), client, "/x/users/5")().Want(t, 200)
+		patient().Want(t, 200)
 		s.want(t, "/x/users?ids=3,5")
 	})
-	bubble(t, "the last takes the call with it", func(t *testing.T) {
+	rig.Bubble(t, "the last takes the call with it", func(t *testing.T) {
 		s, client := silent(t)
 		ctx, cancel := context.WithCancel(t.Context())
-		wait := begin(ctx, client, "/x/users/1")
+		wait := rig.Begin(ctx, client, "/x/users/1")
 		time.Sleep(sec)
 		cancel()
 		wait()
 		time.Sleep(time.Hour)
 		s.want(t)
 	})
-	bubble(t, "once it is out, a cancelled one is not unsent and a stopped one is served", func(t *testing.T) {
+	rig.Bubble(t, "once it is out, a cancelled one is not unsent and a stopped one is served", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{})
 		client := s.client()
 		ctx, cancel := context.WithCancel(t.Context())
-		cancelled := begin(ctx, client, "/x/users/1")
-		stop, stopped := getInPool(t, client, "/x/users/2")
+		cancelled := rig.Begin(ctx, client, "/x/users/1")
+		stop, stopped := rig.GetInPool(t, client, "/x/users/2")
 		time.Sleep(100 * ms)
 		cancel()
 		stop()
-		if err := cancelled().err; !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) {
+		if err := cancelled().Err; !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("got %v", err)
 		}
-		if got := stopped(); got.status != 200 || got.credits() != 2 {
+		if got := stopped(); got.Status != 200 || got.Credits() != 2 {
 			t.Errorf("got %+v", got)
 		}
 	})
-	bubble(t, "a 429 is returned to the hurried, and sends the stopped away unsent", func(t *testing.T) {
-		s := newScript(refusal("30").late(200*ms), reply{body: `{"data":{"id":"3"}}`})
-		client := s.client(unifapi.WithBatching())
+	rig.Bubble(t, "a 429 is returned to the hurried, and sends the stopped away unsent", func(t *testing.T) {
+		s := rig.NewScript(rig.Refusal("30").Late(200*ms), rig.Reply{Body: `{"data":{"id":"3"}}`})
+		client := s.Client(unifapi.WithBatching())
 		ctx, cancel := context.WithTimeout(t.Context(), 10*sec)
 		defer cancel()
-		hurried := begin(ctx, client, "/x/users/1")
-		stop, stopped := getInPool(t, client, "/x/users/2")
-		patient := begin(t.Context(), client, "/x/users/3")
+		hurried := rig.Begin(ctx, client, "/x/users/1")
+		stop, stopped := rig.GetInPool(t, client, "/x/users/2")
+		patient := rig.Begin(t.Context(), client, "/x/users/3")
 		time.Sleep(100 * ms)
 		stop()
 		time.Sleep(120 * ms)
-		hurried().want(t, 429)
-		wantUnsentAtOnce(t, stopped, pool.ErrStopped)
-		if patient().want(t, 200); s.sends()[1].URL.Path != "/x/users/3" {
-			t.Errorf("the retry was for %v", s.sends()[1].URL)
+		hurried().Want(t, 429)
+		rig.WantUnsentAtOnce(t, stopped, pool.ErrStopped)
+		if patient().Want(t, 200); s.Sends()[1].URL.Path != "/x/users/3" {
+			t.Errorf("the retry was for %v", s.Sends()[1].URL)
 		}
 	})
-	bubble(t, "a near deadline does not wait for the batch under way", func(t *testing.T) {
-		s := newScript(quota(60, 59).late(5*sec), reply{after: 300 * ms})
-		client := s.client(unifapi.WithBatching())
-		slow := begin(t.Context(), client, "/x/users/1")
+	rig.Bubble(t, "a near deadline does not wait for the batch under way", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 59).Late(5*sec), rig.Reply{After: 300 * ms})
+		client := s.Client(unifapi.WithBatching())
+		slow := rig.Begin(t.Context(), client, "/x/users/1")
 		time.Sleep(100 * ms)
 		ctx, cancel := context.WithTimeout(t.Context(), 500*ms)
 		defer cancel()
-		begin(ctx, client, "/x/users/2")().want(t, 200)
+		rig.Begin(ctx, client, "/x/users/2")().Want(t, 200)
 		slow()
 	})
 }
@@ -359,21 +310,21 @@ func TestMembersLeave(t *testing.T) {
 func TestMerging(t *testing.T) {
 	const url = "/tiktok/search/videos?q=a&limit=5"
 	for _, how := range []string{"cancels", "is stopped"} {
-		bubble(t, "the first caller "+how+", and a third comes while the call is out", func(t *testing.T) {
+		rig.Bubble(t, "the first caller "+how+", and a third comes while the call is out", func(t *testing.T) {
 			s, client := silent(t)
-			leave, first := getInPool(t, client, url)
+			leave, first := rig.GetInPool(t, client, url)
 			if how == "cancels" {
 				ctx, cancel := context.WithCancel(t.Context())
 				leave()
 				first()
-				leave, first = cancel, begin(ctx, client, url)
+				leave, first = cancel, rig.Begin(ctx, client, url)
 			}
-			second := begin(t.Context(), client, "/tiktok/search/videos?limit=5&q=%61", "Traceparent: 1", "Accept-Encoding: gzip")
+			second := rig.Begin(t.Context(), client, "/tiktok/search/videos?limit=5&q=%61", "Traceparent: 1", "Accept-Encoding: gzip")
 			leave()
-			wantUnsentAtOnce(t, first, context.Canceled)
+			rig.WantUnsentAtOnce(t, first, context.Canceled)
 			time.Sleep(60100 * ms)
-			third := begin(t.Context(), client, url, "User-Agent: other")
-			if a, b := second(), third(); a.status != 200 || string(a.parse().Data) != string(b.parse().Data) || a.credits()*b.credits() != 0 || a.credits()+b.credits() != 5 {
+			third := rig.Begin(t.Context(), client, url, "User-Agent: other")
+			if a, b := second(), third(); a.Status != 200 || string(a.Parse().Data) != string(b.Parse().Data) || a.Credits()*b.Credits() != 0 || a.Credits()+b.Credits() != 5 {
 				t.Errorf("got %+v and %+v", a, b)
 			}
 			s.want(t, url)
@@ -382,20 +333,20 @@ func TestMerging(t *testing.T) {
 	for _, header := range []string{
 		"Authorization: Bearer other", "X-API-Key: other", "Accept: text/csv", "Accept-Language: de",
 	} {
-		bubble(t, "not with another "+header, func(t *testing.T) {
+		rig.Bubble(t, "not with another "+header, func(t *testing.T) {
 			s := newSpied(unifapitest.Config{})
 			client := s.client()
-			plain, other := begin(t.Context(), client, "/x/users/1"), begin(t.Context(), client, "/x/users/1", header)
+			plain, other := rig.Begin(t.Context(), client, "/x/users/1"), rig.Begin(t.Context(), client, "/x/users/1", header)
 			plain()
 			other()
 			s.want(t, "/x/users/1", "/x/users/1")
 		})
 	}
 	for _, header := range []string{"Idempotency-Key: a", "Cookie: a=1", "Range: bytes=0-", "If-None-Match: a", "X-Unifapi-Max-Credits: 9"} {
-		bubble(t, "never with "+header, func(t *testing.T) {
+		rig.Bubble(t, "never with "+header, func(t *testing.T) {
 			s := newSpied(unifapitest.Config{})
 			client := s.client()
-			a, b := begin(t.Context(), client, "/x/users/1", header), begin(t.Context(), client, "/x/users/1", header)
+			a, b := rig.Begin(t.Context(), client, "/x/users/1", header), rig.Begin(t.Context(), client, "/x/users/1", header)
 			a()
 			b()
 			s.want(t, "/x/users/1", "/x/users/1")
@@ -410,26 +361,141 @@ func TestMerging(t *testing.T) {
 		{"/seo/serp", `{"include_ai_overview":true}`, `{"include_ai_overview":true}`, 2},
 		{"/geo/answers", `{}`, `{}`, 2},
 	} {
-		bubble(t, fmt.Sprint(c), func(t *testing.T) {
-			s := newScript(refusal("1").late(sec), reply{after: sec})
-			client := s.client(unifapi.WithBatching())
+		rig.Bubble(t, fmt.Sprint(c), func(t *testing.T) {
+			s := rig.NewScript(rig.Refusal("1").Late(sec), rig.Reply{After: sec})
+			client := s.Client(unifapi.WithBatching())
 			var wg sync.WaitGroup
 			for _, body := range []string{c.a, c.b} {
 				wg.Go(func() {
-					finish(client.Post(c.path, "application/json", &spyBody{Reader: strings.NewReader(body)})).want(t, 200)
+					rig.Finish(client.Post(c.path, "application/json", &rig.SpyBody{Reader: strings.NewReader(body)})).Want(t, 200)
 				})
 				synctest.Wait()
 			}
-			if wg.Wait(); len(s.sends()) != c.calls+1 || s.sends()[0].body != c.a || s.sends()[1].body == "" {
-				t.Errorf("got %d sends", len(s.sends()))
+			if wg.Wait(); len(s.Sends()) != c.calls+1 || s.Sends()[0].Body != c.a || s.Sends()[1].Body == "" {
+				t.Errorf("got %d sends", len(s.Sends()))
 			}
 		})
 	}
-	bubble(t, "not one after the other", func(t *testing.T) {
+	rig.Bubble(t, "not one after the other", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{})
 		client := s.client()
-		get(t.Context(), client, url)
-		get(t.Context(), client, url)
+		rig.Get(t.Context(), client, url)
+		rig.Get(t.Context(), client, url)
 		s.want(t, url, url)
+	})
+}
+
+func TestInspect(t *testing.T) {
+	inspect := func(path string, query url.Values, body []byte) unifapi.RequestInfo {
+		info, err := unifapi.Inspect(path, query, body)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return info
+	}
+	// The hash is that of "GET /x/users/1?\n", and must never change.
+	if got := inspect("x/users/%31", nil, nil); hex.EncodeToString(got.Hash[:4]) != "6cc06dc8" || got.BatchSize != 100 || got.Sample {
+		t.Errorf("got %x, %+v", got.Hash, got)
+	}
+	a, b, c := inspect("/geo/serp", nil, []byte(`{"a":1,"b":2}`)), inspect("/geo/serp", nil, []byte(`{"b":2, "a":1}`)), inspect("/geo/serp", nil, []byte(`{}`))
+	if a != b || a.Hash == c.Hash || !a.Sample || a.BatchSize != 1 {
+		t.Errorf("got %+v, %+v and %+v", a, b, c)
+	}
+	if _, err := unifapi.Inspect("/x/../y", nil, nil); err == nil {
+		t.Error("a path with .. gave no error")
+	}
+}
+
+func TestOneMemberSpoilsNothingForTheOthers(t *testing.T) {
+	rig.Bubble(t, "by reusing its buffer after it has left", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 0))
+		client := s.Client(unifapi.WithBatching())
+		rig.InTurn(t, client, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		buffer := bytes.NewBufferString(`{"q":"tea"}`)
+		wg.Go(func() {
+			rig.Finish(client.Do(rig.Request(ctx, http.MethodPost, "/x", buffer)))
+			buffer.Reset()
+			buffer.WriteString(`{"q":"gin"}`)
+		})
+		synctest.Wait()
+		wg.Go(func() { rig.Finish(client.Post("/x", "", strings.NewReader(`{"q":"tea"}`))).Want(t, 200) })
+		synctest.Wait()
+		cancel()
+		if wg.Wait(); s.Sends()[1].Body != `{"q":"tea"}` {
+			t.Errorf("sent %s", s.Sends()[1].Body)
+		}
+	})
+	t.Run("by its client's Timeout", func(t *testing.T) {
+		arrived, left := make(chan struct{}, 2), make(chan struct{})
+		server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { arrived <- struct{}{}; <-left }))
+		defer server.Close()
+		client := unifapi.NewClient(rig.Key, unifapi.WithBaseURL(server.URL), unifapi.WithPrivatePacer(), unifapi.WithBatching())
+		go func() {
+			defer close(left)
+			rig.Get(t.Context(), &http.Client{Transport: client.Transport, Timeout: 300 * ms}, "/x")
+			time.Sleep(20 * ms)
+		}()
+		select {
+		case <-arrived:
+		case <-left:
+		}
+		rig.Get(t.Context(), client, "/x").Want(t, 200)
+	})
+	rig.Bubble(t, "by a malformed header", func(t *testing.T) {
+		s := newSpied(unifapitest.Config{})
+		client := s.client()
+		bad := rig.Begin(t.Context(), client, "/x/users/1", "X-Request-Id: a\x00")
+		together(t, client, "/x/users/2", "/x/users/3")
+		bad()
+		s.want(t, "/x/users/1", "/x/users?ids=2,3")
+	})
+	rig.Bubble(t, "by a record of the wrong shape", func(t *testing.T) {
+		s := newSpied(unifapitest.Config{})
+		odd := rig.NewScript(rig.Reply{Status: 500, Header: rig.Quota(60, 50).Header, Body: `{"error":{"type":"response_shape_error"}}`})
+		client := s.Client(unifapi.WithBatching(), unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			if strings.Contains(req.URL.String(), "107") {
+				return odd.RoundTrip(req)
+			}
+			return s.RoundTrip(req)
+		})))
+		for i, got := range together(t, client, numbered("/x/users/%d", 100, 20)...) {
+			got.Want(t, map[bool]int{true: 500, false: 200}[i == 7])
+		}
+	})
+}
+
+func TestAServerThatDropsRecordsMakesNoFalse404(t *testing.T) {
+	for _, batches := range []unifapitest.Batches{{DropRate: 0.1}, {DropRate: 0.3}, {DropAfter: 2}} {
+		rig.Bubble(t, fmt.Sprintf("%+v", batches), func(t *testing.T) {
+			server := unifapitest.NewMemoryServer(unifapitest.Config{Batches: batches, Latency: 200 * ms})
+			for range 50 {
+				client := server.Client(unifapi.WithBatching())
+				for round := range 4 {
+					for _, got := range together(t, client, append(numbered("/x/users/404404%d", 3*round, 3), numbered("/x/users/%d", 1+4*round, 4)...)...)[3:] {
+						got.Want(t, 200)
+					}
+				}
+				time.Sleep(2 * time.Minute)
+			}
+		})
+	}
+}
+
+func TestAMemberThatLeavesKeepsTheLastFailure(t *testing.T) {
+	rig.Bubble(t, "as a lone call does", func(t *testing.T) {
+		s := rig.NewScript(rig.Reply{Status: 503, Header: "Retry-After: 30", Body: `{"error":{"message":"X is down","billing":{"credits_charged":3}}}`}, rig.Billed(1))
+		client := s.Client(unifapi.WithBatching(), unifapi.WithServerErrorRetries())
+		soon, cancel := context.WithTimeout(t.Context(), 10*sec)
+		defer cancel()
+		ctx, cancel := context.WithCancel(t.Context())
+		hurried, cancelled, patient := rig.Begin(soon, client, "/x/users/1"), rig.Begin(ctx, client, "/x/users/2"), rig.Begin(t.Context(), client, "/x/users/3")
+		time.Sleep(sec)
+		cancel()
+		e, _ := errors.AsType[*unifapi.Error](cancelled().Err)
+		if hurried().Status != 503 || hurried().Credits() != 1 || patient().Credits() != 2 || !errors.Is(cancelled().Err, context.Canceled) || e == nil || e.Billing.CreditsCharged != 1 {
+			t.Errorf("got %+v, %v and %+v", hurried(), cancelled().Err, patient())
+		}
 	})
 }

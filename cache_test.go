@@ -1,6 +1,7 @@
 package unifapi_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,79 +20,79 @@ import (
 	"github.com/klauspost/compress/gzhttp"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/replay"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-const sound = `{"request_id":"r", "data":{ "id":"1" },"billing":{"credits_charged":3,"records_charged":1,"other":1}}`
-
 func TestACacheHit(t *testing.T) {
-	bubble(t, "takes no quota and no wait, and is free, until it is too old", func(t *testing.T) {
+	rig.Bubble(t, "takes no quota and no wait, and is free, until it is too old", func(t *testing.T) {
 		store := &sim.Store{Skew: time.Hour}
-		s := newScript(reply{header: quota(60, 0).header + "\nContent-Type: application/json\nSet-Cookie: a=1", body: sound})
-		if got := get(t.Context(), s.client(unifapi.WithCache(store, time.Hour)), "/a?b=1&c=2"); got.body != sound {
+		s := rig.NewScript(rig.Reply{Header: rig.Quota(60, 0).Header + "\nContent-Type: application/json\nSet-Cookie: a=1", Body: rig.Sound})
+		if got := rig.Get(t.Context(), s.Client(unifapi.WithCache(store, time.Hour)), "/a?b=1&c=2"); got.Body != rig.Sound {
 			t.Errorf("the miss got %+v", got)
 		}
 		time.Sleep(30 * sec)
-		client := s.client(unifapi.WithCache(store, time.Minute))
+		client := s.Client(unifapi.WithCache(store, time.Minute))
 		resp, err := client.Get("/a?c=2&b=1")
-		want := strings.Replace(sound, `3,"records_charged":1`, `0,"records_charged":0`, 1)
-		if got := finish(resp, err); got.body != want || fmt.Sprint(resp.Header) != fmt.Sprintf("map[Age:[30] Content-Length:[%d] Content-Type:[application/json]]", len(want)) {
+		want := strings.Replace(rig.Sound, `3,"records_charged":1`, `0,"records_charged":0`, 1)
+		if got := rig.Finish(resp, err); got.Body != want || fmt.Sprint(resp.Header) != fmt.Sprintf("map[Age:[30] Content-Length:[%d] Content-Type:[application/json]]", len(want)) {
 			t.Errorf("the hit got %+v with %v", got, resp.Header)
 		}
 		time.Sleep(30 * sec)
-		get(t.Context(), client, "/a?b=1&c=2")
-		getAs(t.Context(), client, "another-key", "/a?b=1&c=2")
-		s.wantSends(t, 0, 60*sec, 60*sec)
+		rig.Get(t.Context(), client, "/a?b=1&c=2")
+		rig.GetAs(t.Context(), client, "another-key", "/a?b=1&c=2")
+		s.WantSends(t, 0, 60*sec, 60*sec)
 	})
 	for control, sends := range map[string][2]int{ // after the request, and after a plain one 50 s later
 		"max-age=30": {1, 2}, "max-age=10": {2, 2}, "MAX-AGE=\"0\"": {2, 2}, "a, No-Cache": {2, 2}, "no-store": {2, 3}, "max-age=99999999999": {1, 2},
 	} {
-		bubble(t, "obeys "+control, func(t *testing.T) {
-			s := newScript(reply{body: sound})
-			client := s.client(unifapi.WithCache(new(sim.Store), time.Minute))
-			inTurn(t, client, 1)
+		rig.Bubble(t, "obeys "+control, func(t *testing.T) {
+			s := rig.NewScript(rig.Reply{Body: rig.Sound})
+			client := s.Client(unifapi.WithCache(new(sim.Store), time.Minute))
+			rig.InTurn(t, client, 1)
 			time.Sleep(20 * sec)
-			begin(t.Context(), client, "/x", "Cache-Control: "+control)().want(t, 200)
-			first := len(s.sends())
+			rig.Begin(t.Context(), client, "/x", "Cache-Control: "+control)().Want(t, 200)
+			first := len(s.Sends())
 			time.Sleep(50 * sec)
-			if inTurn(t, client, 1); [2]int{first, len(s.sends())} != sends {
-				t.Errorf("got %d and %d sends", first, len(s.sends()))
+			if rig.InTurn(t, client, 1); [2]int{first, len(s.Sends())} != sends {
+				t.Errorf("got %d and %d sends", first, len(s.Sends()))
 			}
 		})
 	}
 }
 
 func TestWhatIsCached(t *testing.T) {
-	for r, kept := range map[reply]bool{
-		{body: sound}: true,
-		{body: compressed("gzip", sound), header: "Content-Encoding: gzip"}:    true,
-		{body: `{"data":[],"pagination":{"has_more":true,"next_cursor":"a"}}`}: true,
-		{status: 404, body: `{"error":{"type":"not_found"}}`}:                  true,
-		{status: 404, body: "<html>"}:                                          false,
-		{status: 400, body: `{"error":{"type":"invalid_id"}}`}:                 false,
-		{status: 206, body: sound}:                                             false,
-		{body: sound[:40]}:                                                     false,
-		{body: "<html>"}:                                                       false,
-		{body: `{"data":null}`}:                                                false,
-		{body: `{"data":{},"error":{}}`}:                                       false,
-		{body: `{"data":[],"pagination":{"has_more":true}}`}:                   false,
-		{body: `{"data":[1],"billing":{"truncated_due_to_balance":true}}`}:     false,
-		{body: `{"data":"` + testKey + `"}`}:                                   false,
+	for r, kept := range map[rig.Reply]bool{
+		{Body: rig.Sound}: true,
+		{Body: rig.Compressed("gzip", rig.Sound), Header: "Content-Encoding: gzip"}: true,
+		{Body: `{"data":[],"pagination":{"has_more":true,"next_cursor":"a"}}`}:      true,
+		{Status: 404, Body: `{"error":{"type":"not_found"}}`}:                       true,
+		{Status: 404, Body: "<html>"}:                                               false,
+		{Status: 400, Body: `{"error":{"type":"invalid_id"}}`}:                      false,
+		{Status: 206, Body: rig.Sound}:                                              false,
+		{Body: rig.Sound[:40]}:                                                      false,
+		{Body: "<html>"}:                                                            false,
+		{Body: `{"data":null}`}:                                                     false,
+		{Body: `{"data":{},"error":{}}`}:                                            false,
+		{Body: `{"data":[],"pagination":{"has_more":true}}`}:                        false,
+		{Body: `{"data":[1],"billing":{"truncated_due_to_balance":true}}`}:          false,
+		{Body: `{"data":"` + rig.Key + `"}`}:                                        false,
 	} {
-		bubble(t, fmt.Sprintf("%d %.40q", r.status, r.body), func(t *testing.T) {
-			s := newScript(r)
-			client := s.client(unifapi.WithCache(new(sim.Store), time.Hour))
+		rig.Bubble(t, fmt.Sprintf("%d %.40q", r.Status, r.Body), func(t *testing.T) {
+			s := rig.NewScript(r)
+			client := s.Client(unifapi.WithCache(new(sim.Store), time.Hour))
 			for range 2 {
-				finish(client.Post("/x", "", strings.NewReader("{}"))).want(t, max(r.status, 200))
+				rig.Finish(client.Post("/x", "", strings.NewReader("{}"))).Want(t, max(r.Status, 200))
 			}
-			if (len(s.sends()) == 1) != kept {
-				t.Errorf("got %d sends", len(s.sends()))
+			if (len(s.Sends()) == 1) != kept {
+				t.Errorf("got %d sends", len(s.Sends()))
 			}
 		})
 	}
-	bubble(t, "a batch's records are, and a 404 that it only implies is not", func(t *testing.T) {
+	rig.Bubble(t, "a batch's records are, and a 404 that it only implies is not", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{})
 		client := s.client(unifapi.WithCache(new(sim.Store), time.Hour))
 		missing := numbered("/x/users/404404%d", 1, 5)
@@ -99,7 +100,7 @@ func TestWhatIsCached(t *testing.T) {
 		together(t, client, append(missing, "/x/users/1")...)
 		s.urls = nil
 		for _, url := range append(missing, "/x/users/1") {
-			get(t.Context(), client, url)
+			rig.Get(t.Context(), client, url)
 		}
 		if len(s.urls) != 2 || slices.Contains(s.urls, "/x/users/1") {
 			t.Errorf("after three checks, the server was asked for %q", s.urls)
@@ -108,13 +109,13 @@ func TestWhatIsCached(t *testing.T) {
 }
 
 func TestEachAnswerIsBoughtOnce(t *testing.T) {
-	bubble(t, "by callers who come at any moment", func(t *testing.T) {
+	rig.Bubble(t, "by callers who come at any moment", func(t *testing.T) {
 		s, store := newSpied(unifapitest.Config{}), &sim.Store{Latency: 30 * ms}
 		client := s.Client(unifapi.WithCache(store, time.Hour))
 		var wg sync.WaitGroup
 		for range 400 {
 			wg.Go(func() {
-				get(t.Context(), client, "/x/users/1").want(t, 200)
+				rig.Get(t.Context(), client, "/x/users/1").Want(t, 200)
 				if entry, _ := store.Peek(); entry == nil || strings.Contains(string(entry), unifapitest.Key) {
 					t.Errorf("when the caller saw its answer, the store held %q", entry)
 				}
@@ -122,7 +123,7 @@ func TestEachAnswerIsBoughtOnce(t *testing.T) {
 			time.Sleep(ms)
 		}
 		wg.Wait()
-		wantServed(t, s.Server, 1)
+		rig.WantServed(t, s.Server, 1)
 	})
 }
 
@@ -133,60 +134,60 @@ func TestABadCacheIsAMiss(t *testing.T) {
 		"a changed byte": func(e string) string { return strings.Replace(e, `"1"`, `"2"`, 1) },
 		"a later format": func(e string) string { return strings.Replace(e, `"version":1`, `"version":2`, 1) },
 	} {
-		bubble(t, name, func(t *testing.T) {
-			s, store := newScript(reply{body: sound}), new(sim.Store)
-			client := s.client(unifapi.WithCache(store, time.Hour))
-			inTurn(t, client, 1)
+		rig.Bubble(t, name, func(t *testing.T) {
+			s, store := rig.NewScript(rig.Reply{Body: rig.Sound}), new(sim.Store)
+			client := s.Client(unifapi.WithCache(store, time.Hour))
+			rig.InTurn(t, client, 1)
 			entry, _ := store.Peek()
 			store.Overwrite([]byte(damage(string(entry))))
-			if inTurn(t, client, 2); (len(s.sends()) == 3) != (name == "a later format") || len(s.sends()) < 2 {
-				t.Errorf("got %d sends", len(s.sends()))
+			if rig.InTurn(t, client, 2); (len(s.Sends()) == 3) != (name == "a later format") || len(s.Sends()) < 2 {
+				t.Errorf("got %d sends", len(s.Sends()))
 			}
 		})
 	}
 	for fault, most := range map[sim.Fault]time.Duration{sim.Down: 0, sim.Hung: sec} {
-		bubble(t, fmt.Sprint("fault ", fault), func(t *testing.T) {
+		rig.Bubble(t, fmt.Sprint("fault ", fault), func(t *testing.T) {
 			var reported atomic.Int32
-			s, store := newScript(reply{body: sound}), new(sim.Store)
-			client := s.client(unifapi.WithCache(store, time.Hour), unifapi.WithHook(func(e unifapi.Event) {
+			s, store := rig.NewScript(rig.Reply{Body: rig.Sound}), new(sim.Store)
+			client := s.Client(unifapi.WithCache(store, time.Hour), unifapi.WithHook(func(e unifapi.Event) {
 				if e.Kind == unifapi.EventCacheError && e.Err != nil {
 					reported.Add(1)
 				}
 			}))
 			store.SetFault(fault)
 			for range 10 {
-				inTurn(t, client, 1)
+				rig.InTurn(t, client, 1)
 				time.Sleep(10 * sec)
 			}
-			if lost := time.Since(s.start) - 100*sec; lost > most || reported.Load() == 0 {
+			if lost := time.Since(s.Start) - 100*sec; lost > most || reported.Load() == 0 {
 				t.Errorf("the calls waited %v, and %d errors were reported", lost, reported.Load())
 			}
 			store.SetFault(sim.Healthy)
 			for range 4 {
-				inTurn(t, client, 1)
+				rig.InTurn(t, client, 1)
 				time.Sleep(sec)
 			}
-			if len(s.sends()) > 12 {
-				t.Errorf("the cache did not come back: %d sends", len(s.sends()))
+			if len(s.Sends()) > 12 {
+				t.Errorf("the cache did not come back: %d sends", len(s.Sends()))
 			}
 		})
 	}
-	bubble(t, "a hung store leaves a hurried call its time, and a cancelled one returns at once", func(t *testing.T) {
-		s, store := newScript(reply{body: sound, after: 200 * ms}), new(sim.Store)
+	rig.Bubble(t, "a hung store leaves a hurried call its time, and a cancelled one returns at once", func(t *testing.T) {
+		s, store := rig.NewScript(rig.Reply{Body: rig.Sound, After: 200 * ms}), new(sim.Store)
 		store.SetFault(sim.Hung)
-		client := s.client(unifapi.WithCache(store, time.Hour))
+		client := s.Client(unifapi.WithCache(store, time.Hour))
 		ctx, cancel := context.WithCancel(t.Context())
-		cancelled := begin(ctx, client, "/y")
+		cancelled := rig.Begin(ctx, client, "/y")
 		cancel()
-		wantUnsentAtOnce(t, cancelled, context.Canceled)
-		getWithin(400*ms, client).want(t, 200)
+		rig.WantUnsentAtOnce(t, cancelled, context.Canceled)
+		rig.GetWithin(400*ms, client).Want(t, 200)
 		time.Sleep(time.Minute)
 	})
 }
 
 func TestBadCacheOptions(t *testing.T) {
 	for _, opt := range []unifapi.Option{unifapi.WithCache(nil, sec), unifapi.WithCache((*sim.Store)(nil), sec), unifapi.WithCache(new(sim.Store), 0)} {
-		if err := get(t.Context(), newScript().client(opt), "/x").err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "WithCache") {
+		if err := rig.Get(t.Context(), rig.NewScript().Client(opt), "/x").Err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "WithCache") {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -201,11 +202,11 @@ func TestCacheFormat1(t *testing.T) {
 		if _, _, swapErr := store.Swap(t.Context(), name, nil, []byte(entry), time.Hour); errors.Join(err, swapErr) != nil {
 			t.Fatal(err, swapErr)
 		}
-		s := newScript(reply{body: sound})
-		req := request(t.Context(), http.MethodPost, "/seo/keywords/ideas?a=b", strings.NewReader(`{"keywords":["tea"]}`))
+		s := rig.NewScript(rig.Reply{Body: rig.Sound})
+		req := rig.Request(t.Context(), http.MethodPost, "/seo/keywords/ideas?a=b", strings.NewReader(`{"keywords":["tea"]}`))
 		req.Header.Set("Accept", "application/json")
-		if got := finish(s.client(unifapi.WithCache(store, time.Hour)).Do(req)); string(got.parse().Data) != `{ "id":"1" }` || len(s.sends()) > 0 {
-			t.Errorf("got %+v after %d sends", got, len(s.sends()))
+		if got := rig.Finish(s.Client(unifapi.WithCache(store, time.Hour)).Do(req)); string(got.Parse().Data) != `{ "id":"1" }` || len(s.Sends()) > 0 {
+			t.Errorf("got %+v after %d sends", got, len(s.Sends()))
 		}
 	})
 }
@@ -221,12 +222,12 @@ func TestRecordingsIgnoreBatchingAndTheCache(t *testing.T) {
 				replay.WithClientOptions(unifapi.WithBatching(), unifapi.WithCache(new(sim.Store), time.Hour), unifapi.WithPrivatePacer()))
 			var wg sync.WaitGroup
 			for _, url := range []string{"/x/users/1", "/x/users/1", "/x/users/2"} {
-				wg.Go(func() { get(t.Context(), client, url).want(t, 200) })
+				wg.Go(func() { rig.Get(t.Context(), client, url).Want(t, 200) })
 			}
 			wg.Wait()
 		})
 	}
-	wantServed(t, server, 3)
+	rig.WantServed(t, server, 3)
 }
 
 func TestBatchingOnTheWire(t *testing.T) {
@@ -235,15 +236,15 @@ func TestBatchingOnTheWire(t *testing.T) {
 		server := httptest.NewUnstartedServer(gzhttp.GzipHandler(api))
 		server.EnableHTTP2 = http2
 		server.StartTLS()
-		client := unifapi.NewClient(testKey, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Client().Transport),
+		client := unifapi.NewClient(rig.Key, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Client().Transport),
 			unifapi.WithPrivatePacer(), unifapi.WithBatching(), unifapi.WithCache(new(sim.Store), time.Hour))
 		for range 2 {
 			var wg sync.WaitGroup
 			for i, url := range append(numbered("/x/users/%d", 1, 200), numbered("/tiktok/videos/%d", 201, 40)...) {
 				wg.Go(func() {
-					req := request(t.Context(), http.MethodGet, url, nil)
-					req.Header = parseHeader(fmt.Sprint("Accept-Encoding: gzip\nTraceparent: ", i))
-					if got := finish(client.Do(req)); !strings.Contains(string(got.parse().Data), fmt.Sprintf(`"id":"%d"`, i+1)) {
+					req := rig.Request(t.Context(), http.MethodGet, url, nil)
+					req.Header = rig.ParseHeader(fmt.Sprint("Accept-Encoding: gzip\nTraceparent: ", i))
+					if got := rig.Finish(client.Do(req)); !strings.Contains(string(got.Parse().Data), fmt.Sprintf(`"id":"%d"`, i+1)) {
 						t.Errorf("%s got %+v", url, got)
 					}
 				})
@@ -254,4 +255,54 @@ func TestBatchingOnTheWire(t *testing.T) {
 			t.Errorf("the server saw %+v", api.Counts())
 		}
 	}
+}
+
+// badWrites is a store whose writes take so long, and then fail, while fail says so.
+type badWrites struct {
+	sim.Store
+	takes time.Duration
+	fail  func() bool
+}
+
+func (b *badWrites) Swap(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error) {
+	if !bytes.Equal(old, next) && b.fail() {
+		return nil, time.Time{}, errors.Join(errors.New("the store is full"), halt.Sleep(ctx, b.takes))
+	}
+	return b.Store.Swap(ctx, name, old, next, ttl)
+}
+
+func TestFailedWritesCostNoOtherAnswer(t *testing.T) {
+	for name, c := range map[string]struct {
+		takes time.Duration
+		fail  func(n int64) bool
+	}{
+		"one fails":   {60 * ms, func(n int64) bool { return n == 50 }},
+		"one hangs":   {time.Hour, func(n int64) bool { return n == 50 }},
+		"it fills up": {60 * ms, func(n int64) bool { return n > 900 }},
+	} {
+		rig.Bubble(t, name, func(t *testing.T) {
+			var writes atomic.Int64
+			store := &badWrites{Store: sim.Store{Latency: 10 * ms}, takes: c.takes, fail: func() bool { return c.fail(writes.Add(1)) }}
+			s := newSpied(unifapitest.Config{})
+			client := s.client(unifapi.WithCache(store, time.Hour))
+			for range 2 {
+				together(t, client, numbered("/x/users/%d", 1, 1000)...)
+			}
+			if want := map[bool]int{true: 1100, false: 1001}[name == "it fills up"]; s.Counts().Charged != want {
+				t.Errorf("the server saw %+v", s.Counts())
+			}
+			time.Sleep(time.Minute)
+		})
+	}
+	rig.Bubble(t, "writes that hang are waited for once", func(t *testing.T) {
+		s := rig.NewScript(rig.Reply{Body: rig.Sound})
+		client := s.Client(unifapi.WithCache(&badWrites{takes: time.Hour, fail: func() bool { return true }}, time.Hour))
+		for range 10 {
+			rig.InTurn(t, client, 1)
+			time.Sleep(3 * sec)
+		}
+		if time.Since(s.Start) != 31*sec {
+			t.Errorf("took %v", time.Since(s.Start))
+		}
+	})
 }

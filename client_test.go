@@ -11,13 +11,14 @@ import (
 	"testing"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 )
 
 func TestKeyAsPasted(t *testing.T) {
 	for _, pasted := range []string{"k1", " k1\n", "k1\r\n", "\tk1\u00a0", "\uFEFFk1", "Bearer k1"} {
-		s := newScript(reply{})
-		get(t.Context(), unifapi.NewClient(pasted, unifapi.WithTransport(s), unifapi.WithPrivatePacer()), "/x").want(t, 200)
-		if got := s.sends()[0].Header.Get("Authorization"); got != "Bearer k1" {
+		s := rig.NewScript(rig.Reply{})
+		rig.Get(t.Context(), unifapi.NewClient(pasted, unifapi.WithTransport(s), unifapi.WithPrivatePacer()), "/x").Want(t, 200)
+		if got := s.Sends()[0].Header.Get("Authorization"); got != "Bearer k1" {
 			t.Errorf("key %q was sent as %q", pasted, got)
 		}
 	}
@@ -31,9 +32,9 @@ func TestBaseURL(t *testing.T) {
 		{"http://h/v%201/", "/x/a%2Fb", "http://h/v%201/x/a%2Fb"},
 		{"HTTP://H", "http://h:80/x", "http://h:80/x"},
 	} {
-		s := newScript(reply{})
-		get(t.Context(), s.client(unifapi.WithBaseURL(c.base)), c.url).want(t, 200)
-		if got := s.sends()[0]; got.URL.String() != c.want || got.Header.Get("Authorization") == "" {
+		s := rig.NewScript(rig.Reply{})
+		rig.Get(t.Context(), s.Client(unifapi.WithBaseURL(c.base)), c.url).Want(t, 200)
+		if got := s.Sends()[0]; got.URL.String() != c.want || got.Header.Get("Authorization") == "" {
 			t.Errorf("%q + %q went to %v with %v, want %s with the key", c.base, c.url, got.URL, got.Header, c.want)
 		}
 	}
@@ -48,48 +49,48 @@ func TestBadConfigurationFailsUnsent(t *testing.T) {
 	}{
 		{"", harmless, "no API key"},
 		{" \n", harmless, "no API key"},
-		{testKey + "\nx", harmless, "line break"},
-		{testKey, nil, "option is nil"},
-		{testKey, unifapi.WithBaseURL(testKey), "WithBaseURL"},
-		{testKey, unifapi.WithBaseURL(""), "WithBaseURL"},
-		{testKey, unifapi.WithBaseURL("http://u:" + testKey + "@h"), "WithBaseURL"},
-		{testKey, unifapi.WithTransport(nil), "WithTransport"},
-		{testKey, unifapi.WithTransport(unifapi.NewTransport(testKey)), "paced twice"},
-		{testKey, unifapi.WithAttemptTimeout(0), "WithAttemptTimeout"},
-		{testKey, unifapi.WithMaxRetries(-1), "WithMaxRetries"},
-		{testKey, unifapi.WithMaxHold(0), "WithMaxHold"},
-		{testKey, unifapi.WithTaper(math.NaN()), "WithTaper"},
-		{testKey, unifapi.WithMinInterval(-1), "WithMinInterval"},
-		{testKey, unifapi.WithHook(nil), "WithHook"},
-		{testKey, unifapi.WithLogger(nil), "WithLogger"},
+		{rig.Key + "\nx", harmless, "line break"},
+		{rig.Key, nil, "option is nil"},
+		{rig.Key, unifapi.WithBaseURL(rig.Key), "WithBaseURL"},
+		{rig.Key, unifapi.WithBaseURL(""), "WithBaseURL"},
+		{rig.Key, unifapi.WithBaseURL("http://u:" + rig.Key + "@h"), "WithBaseURL"},
+		{rig.Key, unifapi.WithTransport(nil), "WithTransport"},
+		{rig.Key, unifapi.WithTransport(unifapi.NewTransport(rig.Key)), "paced twice"},
+		{rig.Key, unifapi.WithAttemptTimeout(0), "WithAttemptTimeout"},
+		{rig.Key, unifapi.WithMaxRetries(-1), "WithMaxRetries"},
+		{rig.Key, unifapi.WithMaxHold(0), "WithMaxHold"},
+		{rig.Key, unifapi.WithTaper(math.NaN()), "WithTaper"},
+		{rig.Key, unifapi.WithMinInterval(-1), "WithMinInterval"},
+		{rig.Key, unifapi.WithHook(nil), "WithHook"},
+		{rig.Key, unifapi.WithLogger(nil), "WithLogger"},
 	} {
-		s := newScript(reply{})
-		body := &spyBody{Reader: strings.NewReader("{}")}
-		err := finish(unifapi.NewClient(c.key, unifapi.WithTransport(s), c.opt).Post("/x", "", body)).err
-		if !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), testKey) {
+		s := rig.NewScript(rig.Reply{})
+		body := &rig.SpyBody{Reader: strings.NewReader("{}")}
+		err := rig.Finish(unifapi.NewClient(c.key, unifapi.WithTransport(s), c.opt).Post("/x", "", body)).Err
+		if !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), rig.Key) {
 			t.Errorf("got %v, want ErrNotSent that says %q and hides the key", err, c.want)
 		}
-		if len(s.sends()) > 0 || !body.closed.Load() {
+		if len(s.Sends()) > 0 || !body.Closed.Load() {
 			t.Errorf("%s: the call was sent, or its body left open", c.want)
 		}
 	}
-	if err := get(t.Context(), &http.Client{Transport: new(unifapi.Transport)}, "/x").err; !errors.Is(err, unifapi.ErrNotSent) {
+	if err := rig.Get(t.Context(), &http.Client{Transport: new(unifapi.Transport)}, "/x").Err; !errors.Is(err, unifapi.ErrNotSent) {
 		t.Errorf("the zero Transport gave %v", err)
 	}
 }
 
 func TestKeyIsNeverShown(t *testing.T) {
-	bubble(t, "printed, logged or returned", func(t *testing.T) {
+	rig.Bubble(t, "printed, logged or returned", func(t *testing.T) {
 		const query = "private-words"
 		var out bytes.Buffer
 		logger := slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug}))
-		client := newScript(refusal("1"), reply{}).client(unifapi.WithLogger(logger))
+		client := rig.NewScript(rig.Refusal("1"), rig.Reply{}).Client(unifapi.WithLogger(logger))
 		resp, err := client.Get("/x?q=" + query)
-		finish(resp, err).want(t, 200)
+		rig.Finish(resp, err).Want(t, 200)
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
-			fmt.Fprintf(&out, verb+verb+verb+verb, client, client.Transport, snapshot(client), resp.Request.Header)
+			fmt.Fprintf(&out, verb+verb+verb+verb, client, client.Transport, rig.Snapshot(client), resp.Request.Header)
 		}
-		if text := out.String(); strings.Contains(text, testKey) || strings.Contains(text, query) || !strings.Contains(text, "unifapi refusal") {
+		if text := out.String(); strings.Contains(text, rig.Key) || strings.Contains(text, query) || !strings.Contains(text, "unifapi refusal") {
 			t.Errorf("want a log of the refusal, with neither the key nor the query, got:\n%s", text)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/rig"
 )
 
 const unknown = ledger.Unknown
@@ -19,7 +20,7 @@ var (
 )
 
 func readAnswer(status int, header string) ledger.Answer {
-	return unifapi.ReadAnswer(&http.Response{StatusCode: status, Header: parseHeader(header)}, headerTime)
+	return unifapi.ReadAnswer(&http.Response{StatusCode: status, Header: rig.ParseHeader(header)}, headerTime)
 }
 
 func stated(limit, remaining int, reset, window time.Duration, sole bool) ledger.Quota {
@@ -30,7 +31,7 @@ var quotaCases = []struct {
 	name, header string
 	want         ledger.Quota
 }{
-	{"vendor", quota(60, 57).header + "\nRateLimit-Limit: 60\nRateLimit-Remaining: 57\nRateLimit-Reset: 60", stated(60, 57, 60*sec, 60*sec, true)},
+	{"vendor", rig.Quota(60, 57).Header + "\nRateLimit-Limit: 60\nRateLimit-Remaining: 57\nRateLimit-Reset: 60", stated(60, 57, 60*sec, 60*sec, true)},
 	{"draft 6", "RateLimit-Policy: 3;w=60\nRateLimit-Limit: 3\nRateLimit-Remaining: 2\nRateLimit-Reset: 59", stated(3, 2, 59*sec, 60*sec, true)},
 	{"draft 7", "RateLimit-Policy: 3;w=60\nRateLimit: limit=3, remaining=2, reset=60", stated(3, 2, 60*sec, 60*sec, true)},
 	{"spaces and pk", "RateLimit-Policy: \"a\"; q=3; w=60; pk=:YQ==:\nRateLimit: \"a\"; r=2; t=5", stated(3, 2, 5*sec, 60*sec, true)},
@@ -45,7 +46,7 @@ var quotaCases = []struct {
 	{"past Unix time", "X-RateLimit-Remaining: 7\nX-RateLimit-Reset: 1700000000", stated(0, 7, 0, 0, false)},
 	{"two lines", "RateLimit-Remaining: 90\nRateLimit-Remaining: 0", stated(0, 0, unknown, 0, false)},
 	{"one joined line", "RateLimit-Remaining: 90, 0", stated(0, 0, unknown, 0, false)},
-	{"spellings disagree", quota(60, 57).header + "\nRateLimit-Remaining: 3", stated(60, 3, 60*sec, 60*sec, true)},
+	{"spellings disagree", rig.Quota(60, 57).Header + "\nRateLimit-Remaining: 3", stated(60, 3, 60*sec, 60*sec, true)},
 	{"over the limit", "RateLimit-Limit: 5\nRateLimit-Remaining: 9", stated(5, 5, unknown, 0, false)},
 	{"absurd", "RateLimit-Remaining: 99999999999999999999999", stated(0, 1e9, unknown, 0, false)},
 	{"negative", "RateLimit: \"a\";r=-1;t=-1\nRateLimit-Remaining: -5\nRateLimit-Limit: -1", stated(0, unknown, unknown, 0, false)},
@@ -54,7 +55,7 @@ var quotaCases = []struct {
 	{"renamed parameters", "RateLimit: \"k\";a=3;w=60", stated(0, 3, 60*sec, 0, false)},
 	{"decimals", "RateLimit: \"k\";r=0.5;t=30.5", stated(0, unknown, unknown, 0, false)},
 	{"half a call", "RateLimit-Remaining: 0.5", stated(0, unknown, unknown, 0, false)},
-	{"cached", quota(60, 0).header + "\nAge: 30", stated(60, unknown, 60*sec, 60*sec, true)},
+	{"cached", rig.Quota(60, 0).Header + "\nAge: 30", stated(60, unknown, 60*sec, 60*sec, true)},
 }
 
 func TestQuotaSpellings(t *testing.T) {
@@ -69,7 +70,7 @@ func TestQuotaByStatus(t *testing.T) {
 	for _, c := range []struct{ status, remaining, want int }{
 		{200, 60, 60}, {404, 59, 59}, {503, 0, 0}, {404, 60, unknown}, {401, 60, unknown}, {401, 5, unknown},
 	} {
-		if got := readAnswer(c.status, quota(60, c.remaining).header).Quota.Remaining; got != c.want {
+		if got := readAnswer(c.status, rig.Quota(60, c.remaining).Header).Quota.Remaining; got != c.want {
 			t.Errorf("a %d with %d of 60 left counted as %d, want %d", c.status, c.remaining, got, c.want)
 		}
 	}
@@ -112,7 +113,7 @@ func FuzzHeaders(f *testing.F) {
 		}
 
 		// A trailing space means the same, but rules out the short cut past the parser.
-		resp := &http.Response{StatusCode: status, Header: parseHeader(header)}
+		resp := &http.Response{StatusCode: status, Header: rig.ParseHeader(header)}
 		if lines := resp.Header["Ratelimit"]; len(lines) == 1 && strings.HasPrefix(lines[0], `"`) {
 			lines[0] += " "
 			if parsed := unifapi.ReadAnswer(resp, headerTime); parsed != a {

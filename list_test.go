@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -31,8 +32,8 @@ func collect[T any](t *testing.T, listing iter.Seq2[T, error]) (items []T, last 
 	return items, last
 }
 
-func page(data string, hasMore bool, cursor string) reply {
-	return reply{body: fmt.Sprintf(`{"data":%s,"pagination":{"has_more":%v,"next_cursor":%s},"billing":{"credits_charged":1}}`, data, hasMore, cursor)}
+func page(data string, hasMore bool, cursor string) rig.Reply {
+	return rig.Reply{Body: fmt.Sprintf(`{"data":%s,"pagination":{"has_more":%v,"next_cursor":%s},"billing":{"credits_charged":1}}`, data, hasMore, cursor)}
 }
 
 func TestListFollowsEachKindOfCursor(t *testing.T) {
@@ -65,53 +66,53 @@ func TestListFetchesOnlyWhatIsNeeded(t *testing.T) {
 			break
 		}
 	}
-	wantServed(t, server, 1)
+	rig.WantServed(t, server, 1)
 }
 
 func TestListNeverLoopsOrEndsSilently(t *testing.T) {
-	var empties []reply
+	var empties []rig.Reply
 	for i := range 200 {
 		empties = append(empties, page("[]", true, fmt.Sprintf(`"c%d"`, i)))
 	}
-	cut := reply{body: `{"data":[2],"pagination":{"has_more":false},"billing":{"truncated_due_to_balance":true}}`}
+	cut := rig.Reply{Body: `{"data":[2],"pagination":{"has_more":false},"billing":{"truncated_due_to_balance":true}}`}
 	first := page("[1]", true, `"a"`)
 	for name, c := range map[string]struct {
-		replies []reply
+		replies []rig.Reply
 		want    []int
 		err     error
 		calls   int
 	}{
-		"a cursor again":          {[]reply{first, page("[2]", true, `"b"`), page("[3]", true, `"a"`)}, []int{1, 2, 3}, unifapi.ErrBrokenPaging, 3},
-		"no cursor":               {[]reply{first, page("[2]", true, "null")}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
-		"the cursor is ignored":   {[]reply{first}, []int{1}, unifapi.ErrBrokenPaging, 2},
-		"a page again":            {[]reply{first, page("[1]", true, `"b"`)}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"a cursor again":          {[]rig.Reply{first, page("[2]", true, `"b"`), page("[3]", true, `"a"`)}, []int{1, 2, 3}, unifapi.ErrBrokenPaging, 3},
+		"no cursor":               {[]rig.Reply{first, page("[2]", true, "null")}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
+		"the cursor is ignored":   {[]rig.Reply{first}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"a page again":            {[]rig.Reply{first, page("[1]", true, `"b"`)}, []int{1}, unifapi.ErrBrokenPaging, 2},
 		"endless empty pages":     {empties, nil, unifapi.ErrBrokenPaging, 100},
-		"cut":                     {[]reply{first, cut}, []int{1, 2}, unifapi.ErrTruncated, 2},
+		"cut":                     {[]rig.Reply{first, cut}, []int{1, 2}, unifapi.ErrTruncated, 2},
 		"some empty pages":        {append(empties[:3:3], page("[1]", false, `"z"`)), []int{1}, nil, 4},
-		"no pagination, or rows":  {[]reply{{body: `{"data":[]}`}}, nil, nil, 1},
-		"pagination goes missing": {[]reply{first, {body: `{"data":[2]}`}}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
-		"pagination turns null":   {[]reply{first, {body: `{"data":[],"pagination":null}`}}, []int{1}, unifapi.ErrBrokenPaging, 2},
-		"pagination says nothing": {[]reply{{body: `{"data":[1],"pagination":{}}`}}, []int{1}, unifapi.ErrBrokenPaging, 1},
-		"a cursor without has_more": {[]reply{{body: `{"data":[0],"pagination":{"next_cursor":"y"}}`},
-			{body: `{"data":[1],"pagination":{"has_more":null,"next_cursor":"z"}}`}, page("[2]", false, "null")}, []int{0, 1, 2}, nil, 3},
+		"no pagination, or rows":  {[]rig.Reply{{Body: `{"data":[]}`}}, nil, nil, 1},
+		"pagination goes missing": {[]rig.Reply{first, {Body: `{"data":[2]}`}}, []int{1, 2}, unifapi.ErrBrokenPaging, 2},
+		"pagination turns null":   {[]rig.Reply{first, {Body: `{"data":[],"pagination":null}`}}, []int{1}, unifapi.ErrBrokenPaging, 2},
+		"pagination says nothing": {[]rig.Reply{{Body: `{"data":[1],"pagination":{}}`}}, []int{1}, unifapi.ErrBrokenPaging, 1},
+		"a cursor without has_more": {[]rig.Reply{{Body: `{"data":[0],"pagination":{"next_cursor":"y"}}`},
+			{Body: `{"data":[1],"pagination":{"has_more":null,"next_cursor":"z"}}`}, page("[2]", false, "null")}, []int{0, 1, 2}, nil, 3},
 	} {
-		s := newScript(c.replies...)
-		if got, err := collect(t, unifapi.List[int](t.Context(), s.client(), "/a", nil)); !slices.Equal(got, c.want) || !errors.Is(err, c.err) || len(s.sends()) != c.calls {
-			t.Errorf("%s: got %v and %v in %d calls", name, got, err, len(s.sends()))
+		s := rig.NewScript(c.replies...)
+		if got, err := collect(t, unifapi.List[int](t.Context(), s.Client(), "/a", nil)); !slices.Equal(got, c.want) || !errors.Is(err, c.err) || len(s.Sends()) != c.calls {
+			t.Errorf("%s: got %v and %v in %d calls", name, got, err, len(s.Sends()))
 		}
 	}
 }
 
 func TestPagesAccountForEveryCredit(t *testing.T) {
-	for _, second := range []reply{page("[1]", true, `"b"`), page(`["x"]`, true, `"b"`), {status: 502, body: `{"error":{"billing":{"credits_charged":1}}}`}} {
+	for _, second := range []rig.Reply{page("[1]", true, `"b"`), page(`["x"]`, true, `"b"`), {Status: 502, Body: `{"error":{"billing":{"credits_charged":1}}}`}} {
 		var credits float64
 		var next string
 		var last error
-		for p, err := range unifapi.Pages[int](t.Context(), newScript(page("[1]", true, `"a"`), second).client(), "/a", nil, "") {
+		for p, err := range unifapi.Pages[int](t.Context(), rig.NewScript(page("[1]", true, `"a"`), second).Client(), "/a", nil, "") {
 			credits, next, last = credits+p.Billing.CreditsCharged, p.Next, err
 		}
 		if last == nil || credits != 2 || next != "a" {
-			t.Errorf("%s: counted %v credits, and resumes at %q", second.body, credits, next)
+			t.Errorf("%s: counted %v credits, and resumes at %q", second.Body, credits, next)
 		}
 	}
 }
@@ -234,15 +235,15 @@ func TestPostList(t *testing.T) {
 		},
 		"nothing found": {nil, `{"total_count":0}`, `{"offset":0}`, nil, nil},
 	} {
-		var replies []reply
+		var replies []rig.Reply
 		for data := range strings.FieldsSeq(c.data) {
-			replies = append(replies, reply{body: `{"data":` + data + `}`})
+			replies = append(replies, rig.Reply{Body: `{"data":` + data + `}`})
 		}
-		s := newScript(replies...)
-		got, err := collect(t, unifapi.PostList[int](t.Context(), s.client(), "/a", c.body))
+		s := rig.NewScript(replies...)
+		got, err := collect(t, unifapi.PostList[int](t.Context(), s.Client(), "/a", c.body))
 		var sent []string
-		for _, send := range s.sends() {
-			sent = append(sent, send.body)
+		for _, send := range s.Sends() {
+			sent = append(sent, send.Body)
 		}
 		if !slices.Equal(got, c.want) || !errors.Is(err, c.err) || strings.Join(sent, " ") != c.sent {
 			t.Errorf("%s: got %v and %v for %s", name, got, err, sent)
@@ -259,12 +260,12 @@ func TestPostListRefusesBadInput(t *testing.T) {
 		{nil, "-1"}, {nil, "1:cursor:"}, {nil, "1@x:search_after_token:a"}, {strings.NewReader("{}"), ""},
 		{map[string]any{"cursor": "a", "offset_token": "b"}, ""},
 	} {
-		if _, err := collect(t, unifapi.PostPages[int](t.Context(), newScript().client(), "/a", c.body, c.from)); !errors.Is(err, unifapi.ErrNotSent) {
+		if _, err := collect(t, unifapi.PostPages[int](t.Context(), rig.NewScript().Client(), "/a", c.body, c.from)); !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("%+v gave %v", c, err)
 		}
 	}
 	for _, data := range []string{`null`, `{"total_count":2,"results":null}`, `{"id":1}`, `[1]`, `{"total_count":2,"items":[1,2]}`} {
-		_, err := collect(t, unifapi.PostList[int](t.Context(), newScript(reply{body: `{"data":` + data + `}`}).client(), "/a", nil))
+		_, err := collect(t, unifapi.PostList[int](t.Context(), rig.NewScript(rig.Reply{Body: `{"data":` + data + `}`}).Client(), "/a", nil))
 		if _, ok := errors.AsType[*unifapi.DecodeError](err); !ok {
 			t.Errorf("data of %s gave %v", data, err)
 		}
@@ -272,10 +273,10 @@ func TestPostListRefusesBadInput(t *testing.T) {
 }
 
 func TestListSendsOnlyTheNewToken(t *testing.T) {
-	s := newScript(page("[1]", true, `"new"`), page("[2]", false, "null"))
-	_, err := collect(t, unifapi.List[int](t.Context(), s.client(), "/x/a", url.Values{"next_token": {"old"}}))
-	if err != nil || s.sends()[0].URL.RawQuery != "pagination_token=old" || s.sends()[1].URL.RawQuery != "pagination_token=new" {
-		t.Errorf("sent %v and %v; error %v", s.sends()[0].URL, s.sends()[1].URL, err)
+	s := rig.NewScript(page("[1]", true, `"new"`), page("[2]", false, "null"))
+	_, err := collect(t, unifapi.List[int](t.Context(), s.Client(), "/x/a", url.Values{"next_token": {"old"}}))
+	if err != nil || s.Sends()[0].URL.RawQuery != "pagination_token=old" || s.Sends()[1].URL.RawQuery != "pagination_token=new" {
+		t.Errorf("sent %v and %v; error %v", s.Sends()[0].URL, s.Sends()[1].URL, err)
 	}
 }
 
@@ -326,10 +327,10 @@ func TestPostListCallsAnUnpagedOperationOnce(t *testing.T) {
 	const body = `{"q":"tea","limit":1}`
 	for _, path := range []string{"/news/search", "seo/serp", "/seo/backlinks/bulk-ranks", "/geo/mentions/top-pages"} {
 		for data, want := range map[string]error{`{"results":[1]}`: nil, `{"results":[1],"total_count":2}`: unifapi.ErrBrokenPaging} {
-			s := newScript(reply{body: `{"data":` + data + `}`})
-			got, err := collect(t, unifapi.PostList[int](t.Context(), s.client(), path, json.RawMessage(body)))
-			if sends := s.sends(); len(got) != 1 || !errors.Is(err, want) || len(sends) != 1 || sends[0].body != body {
-				t.Errorf("%s %s: got %v and %v in %d calls, the first with %s", path, data, got, err, len(sends), sends[0].body)
+			s := rig.NewScript(rig.Reply{Body: `{"data":` + data + `}`})
+			got, err := collect(t, unifapi.PostList[int](t.Context(), s.Client(), path, json.RawMessage(body)))
+			if sends := s.Sends(); len(got) != 1 || !errors.Is(err, want) || len(sends) != 1 || sends[0].Body != body {
+				t.Errorf("%s %s: got %v and %v in %d calls, the first with %s", path, data, got, err, len(sends), sends[0].Body)
 			}
 		}
 	}
@@ -347,11 +348,11 @@ func TestStoredPositionsResume(t *testing.T) {
 		{"/news/search", "10", ""},
 		{"/news/search", "10:cursor:a", `{"cursor":"a"}`},
 	} {
-		s := newScript(reply{body: `{"data":{"results":[]}}`})
-		pages, err := collect(t, unifapi.PostPages[int](t.Context(), s.client(), c.path, map[string]int{"offset": 5}, c.from))
+		s := rig.NewScript(rig.Reply{Body: `{"data":{"results":[]}}`})
+		pages, err := collect(t, unifapi.PostPages[int](t.Context(), s.Client(), c.path, map[string]int{"offset": 5}, c.from))
 		var sent string
-		for _, send := range s.sends() {
-			sent += send.body
+		for _, send := range s.Sends() {
+			sent += send.Body
 		}
 		if err != nil || len(pages) != 1 || !pages[0].Last || sent != c.sent {
 			t.Errorf("%s from %s: sent %s, and got %+v, %v", c.path, c.from, sent, pages, err)

@@ -16,70 +16,67 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-func billed(credits float64) reply {
-	return reply{body: fmt.Sprintf(`{"data":{},"billing":{"credits_charged":%v,"balance_remaining":7}}`, credits)}
-}
-
 func TestMeterCounts(t *testing.T) {
-	billed503 := reply{status: 503, body: `{"error":{"type":"a","billing":{"credits_charged":2}}}`}
+	billed503 := rig.Reply{Status: 503, Body: `{"error":{"type":"a","billing":{"credits_charged":2}}}`}
 	for name, c := range map[string]struct {
-		replies []reply
+		replies []rig.Reply
 		spent   float64
 		held    bool
 	}{
-		"a body that nobody reads":   {[]reply{billed(1.5)}, 1.5, false},
-		"a compressed one":           {[]reply{{header: "Content-Encoding: br", body: compressed("br", billed(3).body)}}, 3, false},
-		"a record's own billing":     {[]reply{{body: `{"data":{"billing":{"credits_charged":9}},"billing":{"credits_charged":1}}`}}, 1, false},
-		"a billed 503 and its retry": {[]reply{billed503, billed(1)}, 3, false},
-		"the API's own error":        {[]reply{{status: 404, body: `{"error":{"type":"not_found"}}`}}, 0, false},
-		"a 429, and no connection":   {[]reply{refusal("1"), dialFailure, billed(1)}, 1, false},
-		"a bill before the break":    {[]reply{{body: `{"billing":{"credits_charged":4},"data":[`}}, 4, false},
-		"a 200 with no billing":      {[]reply{{body: `{"data":{}}`}}, 0, true},
-		"a bill that breaks off":     {[]reply{{body: `{"data":{},"billing":{"credits_charged":4`}}, 0, true},
-		"a bill that makes no sense": {[]reply{billed(-5)}, 0, true},
-		"a gateway's error":          {[]reply{{status: 504, body: "<html>"}}, 0, true},
-		"a connection that was lost": {[]reply{{err: io.ErrUnexpectedEOF}}, 0, true},
+		"a body that nobody reads":   {[]rig.Reply{rig.Billed(1.5)}, 1.5, false},
+		"a compressed one":           {[]rig.Reply{{Header: "Content-Encoding: br", Body: rig.Compressed("br", rig.Billed(3).Body)}}, 3, false},
+		"a record's own billing":     {[]rig.Reply{{Body: `{"data":{"billing":{"credits_charged":9}},"billing":{"credits_charged":1}}`}}, 1, false},
+		"a billed 503 and its retry": {[]rig.Reply{billed503, rig.Billed(1)}, 3, false},
+		"the API's own error":        {[]rig.Reply{{Status: 404, Body: `{"error":{"type":"not_found"}}`}}, 0, false},
+		"a 429, and no connection":   {[]rig.Reply{rig.Refusal("1"), rig.DialFailure, rig.Billed(1)}, 1, false},
+		"a bill before the break":    {[]rig.Reply{{Body: `{"billing":{"credits_charged":4},"data":[`}}, 4, false},
+		"a 200 with no billing":      {[]rig.Reply{{Body: `{"data":{}}`}}, 0, true},
+		"a bill that breaks off":     {[]rig.Reply{{Body: `{"data":{},"billing":{"credits_charged":4`}}, 0, true},
+		"a bill that makes no sense": {[]rig.Reply{rig.Billed(-5)}, 0, true},
+		"a gateway's error":          {[]rig.Reply{{Status: 504, Body: "<html>"}}, 0, true},
+		"a connection that was lost": {[]rig.Reply{{Err: io.ErrUnexpectedEOF}}, 0, true},
 	} {
-		bubble(t, name, func(t *testing.T) {
-			meter, s := &unifapi.Meter{Limit: 100, PerCall: 100}, newScript(append(c.replies, billed(0))...)
+		rig.Bubble(t, name, func(t *testing.T) {
+			meter, s := &unifapi.Meter{Limit: 100, PerCall: 100}, rig.NewScript(append(c.replies, rig.Billed(0))...)
 			var done unifapi.Event
-			client := s.client(unifapi.WithMeter(meter), unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) { done = e }))
+			client := s.Client(unifapi.WithMeter(meter), unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) { done = e }))
 			resp, err := client.Get("/x")
-			if meter.Spent() != c.spent || done.Credits != c.spent || s.open.Load() != 0 {
+			if meter.Spent() != c.spent || done.Credits != c.spent || s.Open.Load() != 0 {
 				t.Errorf("spent %v, and the event says %v", meter.Spent(), done.Credits)
 			}
-			if got := finish(resp, err); got.body != c.replies[len(c.replies)-1].body {
+			if got := rig.Finish(resp, err); got.Body != c.replies[len(c.replies)-1].Body {
 				t.Errorf("the caller read %+v", got)
 			}
-			err = get(t.Context(), client, "/x").err
+			err = rig.Get(t.Context(), client, "/x").Err
 			if held := errors.Is(err, unifapi.ErrSpendLimit); held != c.held || held && (!errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "100 are unconfirmed")) {
 				t.Errorf("the next call got %v", err)
 			}
 		})
 	}
-	bubble(t, "with no limit, it sends no header, and tells the balance", func(t *testing.T) {
-		meter, s := new(unifapi.Meter), newScript(billed(2))
+	rig.Bubble(t, "with no limit, it sends no header, and tells the balance", func(t *testing.T) {
+		meter, s := new(unifapi.Meter), rig.NewScript(rig.Billed(2))
 		_, before := meter.Balance()
-		inTurn(t, s.client(unifapi.WithMeter(meter)), 1)
-		inTurn(t, s.client(unifapi.WithMeter(meter), unifapi.WithBatching()), 1)
-		if balance, ok := meter.Balance(); before || !ok || balance != 7 || meter.Spent() != 4 || s.sends()[0].Header.Get("X-Unifapi-Max-Credits") != "" {
-			t.Errorf("spent %v of %v, and sent %v", meter.Spent(), balance, s.sends()[0].Header)
+		rig.InTurn(t, s.Client(unifapi.WithMeter(meter)), 1)
+		rig.InTurn(t, s.Client(unifapi.WithMeter(meter), unifapi.WithBatching()), 1)
+		if balance, ok := meter.Balance(); before || !ok || balance != 7 || meter.Spent() != 4 || s.Sends()[0].Header.Get("X-Unifapi-Max-Credits") != "" {
+			t.Errorf("spent %v of %v, and sent %v", meter.Spent(), balance, s.Sends()[0].Header)
 		}
 	})
-	bubble(t, "the reserve is PerCall, the request's own cap, or what is left", func(t *testing.T) {
-		s := newScript(billed(10))
-		client := s.client(unifapi.WithMeter(&unifapi.Meter{Limit: 1015.5}))
+	rig.Bubble(t, "the reserve is PerCall, the request's own cap, or what is left", func(t *testing.T) {
+		s := rig.NewScript(rig.Billed(10))
+		client := s.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 1015.5}))
 		var caps []string
 		for _, header := range []string{"A: 1", "X-Unifapi-Max-Credits: 30", "A: 1"} {
-			begin(t.Context(), client, "/x", header)().want(t, 200)
-			caps = append(caps, s.sends()[len(caps)].Header.Get("X-Unifapi-Max-Credits"))
+			rig.Begin(t.Context(), client, "/x", header)().Want(t, 200)
+			caps = append(caps, s.Sends()[len(caps)].Header.Get("X-Unifapi-Max-Credits"))
 		}
-		if err := begin(t.Context(), client, "/x", "X-Unifapi-Max-Credits: lots")().err; !slices.Equal(caps, []string{"1000", "30", "995"}) || !errors.Is(err, unifapi.ErrNotSent) {
+		if err := rig.Begin(t.Context(), client, "/x", "X-Unifapi-Max-Credits: lots")().Err; !slices.Equal(caps, []string{"1000", "30", "995"}) || !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("sent the caps %q, and then got %v", caps, err)
 		}
 	})
@@ -95,7 +92,7 @@ func TestTheLimitHolds(t *testing.T) {
 	for _, refuses := range []bool{false, true} {
 		config := unifapitest.Config{Latency: 200 * ms, RefuseOverCap: refuses}
 		for _, limit := range []float64{1000, 5000} {
-			bubble(t, fmt.Sprint("when dear calls follow cheap ones in a pool ", limit, refuses), func(t *testing.T) {
+			rig.Bubble(t, fmt.Sprint("when dear calls follow cheap ones in a pool ", limit, refuses), func(t *testing.T) {
 				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: limit}
 				client := server.Client(unifapi.WithMeter(meter))
 				var last error
@@ -111,7 +108,7 @@ func TestTheLimitHolds(t *testing.T) {
 			})
 		}
 		for _, c := range []struct{ limit, cost, served int }{{1, 1, 1}, {50, 85, 0}} {
-			bubble(t, fmt.Sprint("when 64 calls start at once ", c, refuses), func(t *testing.T) {
+			rig.Bubble(t, fmt.Sprint("when 64 calls start at once ", c, refuses), func(t *testing.T) {
 				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: float64(c.limit)}
 				client := server.Client(unifapi.WithMeter(meter))
 				errs := make([]error, 64)
@@ -132,13 +129,13 @@ func TestTheLimitHolds(t *testing.T) {
 				}
 			})
 		}
-		bubble(t, fmt.Sprint("to the credit, in batches ", refuses), func(t *testing.T) {
+		rig.Bubble(t, fmt.Sprint("to the credit, in batches ", refuses), func(t *testing.T) {
 			server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: 250, PerCall: 60}
 			served := 0
 			for _, got := range together(t, server.Client(unifapi.WithMeter(meter), unifapi.WithBatching()), numbered("/x/users/%d", 1, 400)...) {
-				if got.status == 200 && !got.parse().Billing.TruncatedDueToBalance {
+				if got.Status == 200 && !got.Parse().Billing.TruncatedDueToBalance {
 					served++
-				} else if !errors.Is(got.err, unifapi.ErrSpendLimit) || !errors.Is(got.err, unifapi.ErrNotSent) {
+				} else if !errors.Is(got.Err, unifapi.ErrSpendLimit) || !errors.Is(got.Err, unifapi.ErrNotSent) {
 					t.Fatalf("got %+v", got)
 				}
 			}
@@ -147,7 +144,7 @@ func TestTheLimitHolds(t *testing.T) {
 			}
 		})
 	}
-	bubble(t, "a page at a lowered cap is cut, and is not cached; other answers are still served", func(t *testing.T) {
+	rig.Bubble(t, "a page at a lowered cap is cut, and is not cached; other answers are still served", func(t *testing.T) {
 		server, cache := unifapitest.NewMemoryServer(unifapitest.Config{}), unifapi.WithCache(new(sim.Store), time.Hour)
 		client := server.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 30}), cache)
 		whole := videos(t.Context(), client, 10)
@@ -161,97 +158,36 @@ func TestTheLimitHolds(t *testing.T) {
 	})
 }
 
-func TestWaitingOnTheMeter(t *testing.T) {
-	for _, batching := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithBatching()} {
-		bubble(t, "ends with the context or the pool", func(t *testing.T) {
-			s := newScript(billed(1).late(time.Minute))
-			client := s.client(unifapi.WithMeter(&unifapi.Meter{Limit: 1000}), batching)
-			first := begin(t.Context(), client, "/a")
-			ctx, cancel := context.WithCancel(t.Context())
-			cancelled := begin(ctx, client, "/b")
-			stop, stopped := getInPool(t, client, "/c")
-			last := begin(t.Context(), client, "/d")
-			if err := getWithin(5*sec, client).err; !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, unifapi.ErrNotSent) || time.Since(s.start) > 5*sec {
-				t.Errorf("got %v after %v", err, time.Since(s.start))
-			}
-			cancel()
-			wantUnsentAtOnce(t, cancelled, context.Canceled)
-			stop()
-			wantUnsentAtOnce(t, stopped, pool.ErrStopped)
-			first().want(t, 200)
-			last().want(t, 200)
-			s.wantSends(t, 0, 60*sec)
-		})
-	}
-}
-
 func TestBadMeters(t *testing.T) {
 	for want, meters := range map[string][]*unifapi.Meter{
 		"nil": {nil}, "Limit": {{Limit: -1}, {Limit: math.NaN()}}, "PerCall": {{PerCall: -1}, {PerCall: math.NaN()}, {PerCall: math.Inf(1)}},
 	} {
 		for _, meter := range meters {
-			if err := get(t.Context(), newScript().client(unifapi.WithMeter(meter)), "/x").err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), want) {
+			if err := rig.Get(t.Context(), rig.NewScript().Client(unifapi.WithMeter(meter)), "/x").Err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want an error about %s", err, want)
 			}
 		}
 	}
 }
 
-func TestACallThatWaitsForTheQuotaReservesNothing(t *testing.T) {
-	bubble(t, "so the queue is seen whole, and other keys go on", func(t *testing.T) {
-		server, meter := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms}), unifapi.WithMeter(&unifapi.Meter{Limit: 20_000})
-		client := server.Client(meter)
-		var job sync.WaitGroup
-		for range 1000 {
-			job.Go(func() { get(t.Context(), client, "/x/users/1").want(t, 200) })
-		}
-		time.Sleep(10 * sec)
-		began := time.Now()
-		after, _ := unifapi.RetryAfter(getWithin(5*time.Minute, client).err)
-		getAs(t.Context(), client, "another-key", "/x/users/1").want(t, 200)
-		if time.Since(began) != 200*ms || after.Round(time.Minute) != 16*time.Minute || snapshot(client).Queued != 940 {
-			t.Errorf("took %v, with a wait of %v and %+v", time.Since(began), after, snapshot(client))
-		}
-		job.Wait()
-	})
-	bubble(t, "and one that waits for the meter holds no other client up, and does not use the spare", func(t *testing.T) {
-		s := newScript(billed(1), billed(1).late(time.Minute), billed(1))
-		clients := onOneKey(s, unifapi.WithMeter(&unifapi.Meter{Limit: 1001}), unifapi.WithMaxRetries(5))
-		inTurn(t, clients[1], 1)
-		slow, waiting := begin(t.Context(), clients[0], "/a"), begin(t.Context(), clients[0], "/b")
-		inTurn(t, clients[1], 1)
-		slow()
-		waiting().want(t, 200)
-		s.wantSends(t, 0, 0, 0, 60*sec)
-
-		s = newScript(billed(1).late(time.Minute))
-		client := s.client(spare, unifapi.WithMeter(&unifapi.Meter{Limit: 1001}))
-		slow = begin(t.Context(), client, "/a")
-		if err := getWithin(2*sec, client).err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "spend limit") || time.Since(s.start) != sec {
-			t.Errorf("got %v after %v", err, time.Since(s.start))
-		}
-		slow()
-	})
-}
-
 func TestTheMeterAndSharedCalls(t *testing.T) {
-	bubble(t, "a batch that costs its cap does not buy its missing records for ever", func(t *testing.T) {
+	rig.Bubble(t, "a batch that costs its cap does not buy its missing records for ever", func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Batches: unifapitest.Batches{BillMissing: true}})
 		client := server.Client(unifapi.WithBatching(), unifapi.WithMeter(&unifapi.Meter{Limit: 1e6, PerCall: 100}))
 		if together(t, client, append(numbered("/x/users/404404%d", 1, 4), numbered("/x/users/%d", 1, 2000)...)...); server.Counts().Charged != 2008 {
 			t.Errorf("the server saw %+v", server.Counts())
 		}
 	})
-	bubble(t, "a missing record with a near deadline is not cut off", func(t *testing.T) {
+	rig.Bubble(t, "a missing record with a near deadline is not cut off", func(t *testing.T) {
 		client := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 700 * ms}).Client(unifapi.WithBatching())
 		ctx, cancel := context.WithTimeout(t.Context(), 2*sec)
 		defer cancel()
-		a, b, c := begin(ctx, client, "/x/users/4044041"), begin(ctx, client, "/x/users/4044042"), begin(ctx, client, "/x/users/1")
-		a().want(t, 404)
-		b().want(t, 404)
-		c().want(t, 200)
+		a, b, c := rig.Begin(ctx, client, "/x/users/4044041"), rig.Begin(ctx, client, "/x/users/4044042"), rig.Begin(ctx, client, "/x/users/1")
+		a().Want(t, 404)
+		b().Want(t, 404)
+		c().Want(t, 200)
 	})
-	bubble(t, "a page that cost all of PerCall is not cached", func(t *testing.T) {
+	rig.Bubble(t, "a page that cost all of PerCall is not cached", func(t *testing.T) {
 		server, cache := unifapitest.NewMemoryServer(unifapitest.Config{}), unifapi.WithCache(new(sim.Store), time.Hour)
 		err := errors.Join(videos(t.Context(), server.Client(cache, unifapi.WithMeter(&unifapi.Meter{Limit: 999, PerCall: 30})), 50), videos(t.Context(), server.Client(cache), 50))
 		if err != nil || server.Counts().Charged != 80 {
@@ -259,9 +195,9 @@ func TestTheMeterAndSharedCalls(t *testing.T) {
 		}
 	})
 	for _, opt := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithBatching()} {
-		bubble(t, "a retry does not hide the limit", func(t *testing.T) {
-			s := newScript(refusal("1"), reply{status: 402, body: `{"error":{"type":"insufficient_credits"}}`})
-			if err := get(t.Context(), s.client(opt, unifapi.WithMeter(&unifapi.Meter{Limit: 50})), "/x").err; !errors.Is(err, unifapi.ErrSpendLimit) {
+		rig.Bubble(t, "a retry does not hide the limit", func(t *testing.T) {
+			s := rig.NewScript(rig.Refusal("1"), rig.Reply{Status: 402, Body: `{"error":{"type":"insufficient_credits"}}`})
+			if err := rig.Get(t.Context(), s.Client(opt, unifapi.WithMeter(&unifapi.Meter{Limit: 50})), "/x").Err; !errors.Is(err, unifapi.ErrSpendLimit) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -269,14 +205,14 @@ func TestTheMeterAndSharedCalls(t *testing.T) {
 }
 
 // keepCalling repeats call, from three workers that start apart, until stop is called.
-func keepCalling(t *testing.T, call func(ctx context.Context, worker int) outcome) (stop func()) {
+func keepCalling(t *testing.T, call func(ctx context.Context, worker int) rig.Outcome) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var workers sync.WaitGroup
 	for i := range 3 {
 		workers.Go(func() {
 			time.Sleep(time.Duration(i) * 70 * ms)
 			for err := error(nil); err == nil; {
-				err = call(ctx, i).err
+				err = call(ctx, i).Err
 			}
 		})
 	}
@@ -286,34 +222,34 @@ func keepCalling(t *testing.T, call func(ctx context.Context, worker int) outcom
 func TestTheMeterIsFair(t *testing.T) {
 	config := unifapitest.Config{Latency: 100 * ms, Quota: 6000}
 	for _, opt := range []unifapi.Option{unifapi.WithPrivatePacer(), unifapi.WithStore(&sim.Store{Latency: 20 * ms})} {
-		bubble(t, "small reserves on other keys do not keep a large one out", func(t *testing.T) {
+		rig.Bubble(t, "small reserves on other keys do not keep a large one out", func(t *testing.T) {
 			client := unifapitest.NewMemoryServer(config).Client(opt, unifapi.WithMeter(&unifapi.Meter{Limit: 1000}))
 			defer time.Sleep(5 * time.Minute) // for the store's last work
-			defer keepCalling(t, func(ctx context.Context, worker int) outcome {
-				req := request(ctx, "GET", "/x/users/1", nil)
+			defer keepCalling(t, func(ctx context.Context, worker int) rig.Outcome {
+				req := rig.Request(ctx, "GET", "/x/users/1", nil)
 				req.Header.Set("X-Unifapi-Max-Credits", "1")
 				req.Header.Set("Authorization", "Bearer key-of-worker-"+strconv.Itoa(worker))
-				return finish(client.Do(req))
+				return rig.Finish(client.Do(req))
 			})()
 			time.Sleep(sec)
 			began := time.Now()
-			if get(t.Context(), client, "/x/users/9").want(t, 200); time.Since(began) > 300*ms {
+			if rig.Get(t.Context(), client, "/x/users/9").Want(t, 200); time.Since(began) > 300*ms {
 				t.Errorf("took %v", time.Since(began))
 			}
 		})
 	}
-	bubble(t, "a wait for it does not shorten the deadlines of a client without it", func(t *testing.T) {
+	rig.Bubble(t, "a wait for it does not shorten the deadlines of a client without it", func(t *testing.T) {
 		server, store := unifapitest.NewMemoryServer(config), unifapi.WithStore(&sim.Store{Latency: 60 * ms})
 		onKey := func(opts ...unifapi.Option) *http.Client {
 			return unifapi.NewClient(unifapitest.Key, append(opts, store, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()))...)
 		}
 		job, service := onKey(unifapi.WithMeter(&unifapi.Meter{Limit: 1900})), onKey()
-		get(t.Context(), service, "/x").want(t, 404)
+		rig.Get(t.Context(), service, "/x").Want(t, 404)
 		defer time.Sleep(5 * time.Minute) // for the store's last work
-		defer keepCalling(t, func(ctx context.Context, _ int) outcome { return get(ctx, job, "/x/users/1") })()
+		defer keepCalling(t, func(ctx context.Context, _ int) rig.Outcome { return rig.Get(ctx, job, "/x/users/1") })()
 		for range 50 {
 			time.Sleep(337 * ms)
-			if err := getWithin(900*ms, service).err; err != nil {
+			if err := rig.GetWithin(900*ms, service).Err; err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -4,76 +4,47 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-func wantDeadlineError(t *testing.T, err error, retryAt time.Time) {
-	t.Helper()
-	typed, ok := errors.AsType[*unifapi.DeadlineError](err)
-	timeout, _ := errors.AsType[net.Error](err)
-	if !ok || !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, unifapi.ErrNotSent) || !timeout.Timeout() {
-		t.Errorf("got %v, want an unsent DeadlineError", err)
-	} else if typed.RetryAt.Sub(retryAt).Abs() > sec {
-		t.Errorf("RetryAt is %v, want about %v", typed.RetryAt, retryAt)
-	}
-}
-
-func wantServed(t *testing.T, server *unifapitest.Server, served int) {
-	t.Helper()
-	if got := server.Counts(); got.Served != served || got.Refused > 0 {
-		t.Errorf("the server saw %+v, want %d served and none refused", got, served)
-	}
-}
-
-// startInOrder begins n calls, each once the one before has been sent or queued.
-func startInOrder(t *testing.T, client *http.Client, n int) (wait func()) {
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { get(t.Context(), client, "/"+strconv.Itoa(i)) })
-		synctest.Wait()
-	}
-	return wg.Wait
-}
-
 func TestLearning(t *testing.T) {
-	bubble(t, "unanswered calls are followed after 1, 2, 4 s", func(t *testing.T) {
-		s := newScript(quota(60, 50).late(10 * sec))
-		start(t, s.client(), 6)()
-		s.wantSends(t, 0, sec, 3*sec, 7*sec, 10*sec, 10*sec)
+	rig.Bubble(t, "unanswered calls are followed after 1, 2, 4 s", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 50).Late(10 * sec))
+		rig.Start(t, s.Client(), 6)()
+		s.WantSends(t, 0, sec, 3*sec, 7*sec, 10*sec, 10*sec)
 	})
-	bubble(t, "a plain mock turns pacing off, until a quota comes", func(t *testing.T) {
-		s := newScript(append(slices.Repeat([]reply{{after: 100 * ms}}, 200), quota(60, 0))...)
-		client := s.client()
-		if start(t, client, 200)(); time.Since(s.start) != 200*ms {
-			t.Errorf("took %v", time.Since(s.start))
+	rig.Bubble(t, "a plain mock turns pacing off, until a quota comes", func(t *testing.T) {
+		s := rig.NewScript(append(slices.Repeat([]rig.Reply{{After: 100 * ms}}, 200), rig.Quota(60, 0))...)
+		client := s.Client()
+		if rig.Start(t, client, 200)(); time.Since(s.Start) != 200*ms {
+			t.Errorf("took %v", time.Since(s.Start))
 		}
-		if inTurn(t, client, 2); time.Since(s.start) < 60*sec {
+		if rig.InTurn(t, client, 2); time.Since(s.Start) < 60*sec {
 			t.Error("the quota was ignored")
 		}
 	})
 	for _, header := range []string{"RateLimit-Remaining: -1", "X-RateLimit-Limit: 60", "Age: 30"} {
-		bubble(t, "a 200 with only "+header+" is no plain mock", func(t *testing.T) {
-			s := newScript(reply{header: header}, quota(60, 0).late(100*ms))
-			start(t, s.client(), 3)()
-			s.wantSends(t, 0, 0, 100*ms+60*sec+margin)
+		rig.Bubble(t, "a 200 with only "+header+" is no plain mock", func(t *testing.T) {
+			s := rig.NewScript(rig.Reply{Header: header}, rig.Quota(60, 0).Late(100*ms))
+			rig.Start(t, s.Client(), 3)()
+			s.WantSends(t, 0, 0, 100*ms+60*sec+rig.Margin)
 		})
 	}
-	bubble(t, "a gateway's 502 teaches nothing", func(t *testing.T) {
+	rig.Bubble(t, "a gateway's 502 teaches nothing", func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms})
-		gateway := newScript(reply{status: 502})
+		gateway := rig.NewScript(rig.Reply{Status: 502})
 		client := server.Client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/0" {
 				time.Sleep(100 * ms)
@@ -81,85 +52,83 @@ func TestLearning(t *testing.T) {
 			}
 			return server.Transport().RoundTrip(req)
 		})))
-		startInOrder(t, client, 101)()
-		wantServed(t, server, 100)
+		rig.StartInOrder(t, client, 101)()
+		rig.WantServed(t, server, 100)
 	})
 }
 
 func TestCounting(t *testing.T) {
-	bubble(t, "waits for the reset, then runs at the new quota", func(t *testing.T) {
-		s := newScript(
-			reply{header: "RateLimit-Limit: 2\nRateLimit-Remaining: 1"},
-			reply{header: "RateLimit-Remaining: 0\nRateLimit-Reset: 1"},
-			reply{header: "RateLimit-Limit: 100\nRateLimit-Remaining: 99"})
-		inTurn(t, s.client(), 6)
-		s.wantSends(t, 0, 0, sec+margin, sec+margin, sec+margin, sec+margin)
+	rig.Bubble(t, "waits for the reset, then runs at the new quota", func(t *testing.T) {
+		s := rig.NewScript(
+			rig.Reply{Header: "RateLimit-Limit: 2\nRateLimit-Remaining: 1"},
+			rig.Reply{Header: "RateLimit-Remaining: 0\nRateLimit-Reset: 1"},
+			rig.Reply{Header: "RateLimit-Limit: 100\nRateLimit-Remaining: 99"})
+		rig.InTurn(t, s.Client(), 6)
+		s.WantSends(t, 0, 0, sec+rig.Margin, sec+rig.Margin, sec+rig.Margin, sec+rig.Margin)
 	})
-	bubble(t, "a higher count that arrives late leaves the key closed", func(t *testing.T) {
-		s := newScript(quota(60, 5), quota(60, 4).late(2*sec), quota(60, 0))
-		client := s.client(unifapi.WithTaper(0))
-		startInOrder(t, client, 3)()
-		inTurn(t, client, 1)
-		s.wantSends(t, 0, 0, 0, 60*sec+margin)
+	rig.Bubble(t, "a higher count that arrives late leaves the key closed", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 5), rig.Quota(60, 4).Late(2*sec), rig.Quota(60, 0))
+		client := s.Client(unifapi.WithTaper(0))
+		rig.StartInOrder(t, client, 3)()
+		rig.InTurn(t, client, 1)
+		s.WantSends(t, 0, 0, 0, 60*sec+rig.Margin)
 	})
-	bubble(t, "an old round's 0 leaves the key open", func(t *testing.T) {
-		s := newScript(quota(60, 1), quota(60, 0).late(70*sec), quota(60, 59))
-		client := s.client()
-		startInOrder(t, client, 3)()
-		inTurn(t, client, 1)
-		s.wantSends(t, 0, 0, 65*sec, 70*sec)
+	rig.Bubble(t, "an old round's 0 leaves the key open", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 1), rig.Quota(60, 0).Late(70*sec), rig.Quota(60, 59))
+		client := s.Client()
+		rig.StartInOrder(t, client, 3)()
+		rig.InTurn(t, client, 1)
+		s.WantSends(t, 0, 0, 65*sec, 70*sec)
 	})
-	bubble(t, "a dropped call stays counted", func(t *testing.T) {
-		s := newScript(quota(3, 2), quota(3, 1).late(2*sec), reply{err: io.ErrUnexpectedEOF}, quota(3, 2))
-		client := s.client()
-		startInOrder(t, client, 3)()
-		inTurn(t, client, 1)
-		s.wantSends(t, 0, 0, 0, 65*sec)
+	rig.Bubble(t, "a dropped call stays counted", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(3, 2), rig.Quota(3, 1).Late(2*sec), rig.Reply{Err: io.ErrUnexpectedEOF}, rig.Quota(3, 2))
+		client := s.Client()
+		rig.StartInOrder(t, client, 3)()
+		rig.InTurn(t, client, 1)
+		s.WantSends(t, 0, 0, 0, 65*sec)
 	})
-	bubble(t, "a call that never left costs nothing", func(t *testing.T) {
-		s := newScript(quota(2, 1), dialFailure, quota(2, 0))
-		startInOrder(t, s.client(unifapi.WithTaper(0), unifapi.WithMaxRetries(0)), 3)()
-		s.wantSends(t, 0, 0, sec)
+	rig.Bubble(t, "a call that never left costs nothing", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(2, 1), rig.DialFailure, rig.Quota(2, 0))
+		rig.StartInOrder(t, s.Client(unifapi.WithTaper(0), unifapi.WithMaxRetries(0)), 3)()
+		s.WantSends(t, 0, 0, sec)
 	})
-	bubble(t, "a reset just before our own", func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Handler: okHandler})
+	rig.Bubble(t, "a reset just before our own", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Handler: rig.OKHandler})
 		client := server.Client()
 		began := time.Now()
-		inTurn(t, client, 1)
+		rig.InTurn(t, client, 1)
 		time.Sleep(60100*ms - time.Since(began))
-		inTurn(t, client, 1)
+		rig.InTurn(t, client, 1)
 		time.Sleep(61*sec - time.Since(began))
-		start(t, client, 60)()
-		wantServed(t, server, 62)
+		rig.Start(t, client, 60)()
+		rig.WantServed(t, server, 62)
 	})
-	bubble(t, "a keyless 404 leaves the quota alone", func(t *testing.T) {
-		client := newScript(quota(600, 599), quota(60, 60).as(404)).client()
-		startInOrder(t, client, 2)()
-		if got := snapshot(client); got.Limit != 600 || got.Remaining != 598 {
+	rig.Bubble(t, "a keyless 404 leaves the quota alone", func(t *testing.T) {
+		client := rig.NewScript(rig.Quota(600, 599), rig.Quota(60, 60).As(404)).Client()
+		rig.StartInOrder(t, client, 2)()
+		if got := rig.Snapshot(client); got.Limit != 600 || got.Remaining != 598 {
 			t.Errorf("got %+v", got)
 		}
 	})
 }
 
-var okHandler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
-
 func TestQuotaChanges(t *testing.T) {
-	bubble(t, "raised, while every call takes 70 s", func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 10, Latency: 70 * sec, Handler: okHandler})
+	rig.Bubble(t, "raised, while every call takes 70 s", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 10, Latency: 70 * sec, Handler: rig.OKHandler})
 		began := time.Now()
 		time.AfterFunc(3*time.Minute, func() { server.SetQuota(60) })
-		start(t, server.Client(), 300)()
-		if wantServed(t, server, 300); time.Since(began) > 13*time.Minute {
+		rig.Start(t, server.Client(), 300)()
+		if rig.WantServed(t, server, 300); time.Since(began) > 13*time.Minute {
 			t.Errorf("took %v; at the old quota it takes over 30 minutes", time.Since(began))
 		}
 	})
-	bubble(t, "lowered", func(t *testing.T) {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Handler: okHandler})
+	rig.Bubble(t, "lowered", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 200 * ms, Handler: rig.OKHandler})
 		client := server.Client()
 		time.AfterFunc(30*sec, func() { server.SetQuota(10) })
-		start(t, client, 200)()
-		if got := server.Counts(); got.Refused > 50 || snapshot(client).Limit != 10 {
-			t.Errorf("the server saw %+v, and the client %+v", got, snapshot(client))
+		rig.Start(t, client, 200)()
+		if got := server.Counts(); got.Refused > 50 || rig.Snapshot(client).Limit != 10 {
+			t.Errorf("the server saw %+v, and the client %+v", got, rig.Snapshot(client))
 		}
 	})
 }
@@ -169,8 +138,8 @@ func TestOtherLimiters(t *testing.T) {
 		"next token": func(http.Header) int { return 1 },
 		"full":       func(h http.Header) int { n, _ := strconv.Atoi(h.Get("RateLimit-Remaining")); return 60 - n },
 	} {
-		bubble(t, "a bucket with X-RateLimit fields, reset at "+name, func(t *testing.T) {
-			scenario := sim.Scenario{Rule: unifapitest.Bucket, Median: 1500 * ms, Seed: *seed}
+		rig.Bubble(t, "a bucket with X-RateLimit fields, reset at "+name, func(t *testing.T) {
+			scenario := sim.Scenario{Rule: unifapitest.Bucket, Median: 1500 * ms, Seed: *rig.Seed}
 			got := scenario.Run(func(network http.RoundTripper) *http.Client {
 				return sim.Unifapi()(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 					sent := time.Now().Unix() + 1
@@ -188,9 +157,9 @@ func TestOtherLimiters(t *testing.T) {
 			}
 		})
 	}
-	bubble(t, "a hidden limit of 10 a second loses no call", func(t *testing.T) {
-		hidden, refuser := rate.NewLimiter(10, 10), newScript(refusal("1").late(50*ms))
-		got := sim.Scenario{Calls: 300, Seed: *seed}.Run(func(network http.RoundTripper) *http.Client {
+	rig.Bubble(t, "a hidden limit of 10 a second loses no call", func(t *testing.T) {
+		hidden, refuser := rate.NewLimiter(10, 10), rig.NewScript(rig.Refusal("1").Late(50*ms))
+		got := sim.Scenario{Calls: 300, Seed: *rig.Seed}.Run(func(network http.RoundTripper) *http.Client {
 			return sim.Unifapi()(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 				if !hidden.Allow() {
 					return refuser.RoundTrip(req)
@@ -198,120 +167,9 @@ func TestOtherLimiters(t *testing.T) {
 				return network.RoundTrip(req)
 			}))
 		})
-		if got.Lost > 0 || len(refuser.sends()) == 0 {
-			t.Errorf("%d lost, %d refused", got.Lost, len(refuser.sends()))
+		if got.Lost > 0 || len(refuser.Sends()) == 0 {
+			t.Errorf("%d lost, %d refused", got.Lost, len(refuser.Sends()))
 		}
-	})
-}
-
-func TestPause(t *testing.T) {
-	bubble(t, "holds the queue; then the retry goes alone, and then the rest", func(t *testing.T) {
-		s := newScript(refusal("2").late(100*ms), quota(600, 599).late(500*ms))
-		startInOrder(t, s.client(), 51)()
-		sends := s.sends()
-		if retry := sends[1]; retry.at < 2100*ms || retry.URL.Path != "/0" || sends[2].at != retry.at+500*ms || sends[51].at != sends[2].at {
-			t.Errorf("sent %s at %v, and the rest from %v to %v", retry.URL.Path, retry.at, sends[2].at, sends[51].at)
-		}
-	})
-	bubble(t, "Retry-After wins over the reset of a spent quota", func(t *testing.T) {
-		s := newScript(reply{status: 503, header: "Retry-After: 120\nRateLimit: \"k\";r=0;t=5"}, reply{})
-		client := s.client()
-		get(t.Context(), client, "/x").want(t, 503)
-		inTurn(t, client, 1)
-		s.wantSends(t, 0, 120*sec+margin)
-	})
-	bubble(t, "only grows", func(t *testing.T) {
-		s := newScript(quota(60, 59), refusal("1").late(2*sec), refusal("300"), reply{})
-		client := s.client(unifapi.WithMaxRetries(0))
-		startInOrder(t, client, 3)()
-		if inTurn(t, client, 1); s.sends()[3].at < 300*sec || s.sends()[3].at > 304*sec {
-			t.Errorf("the hold ended at %v", s.sends()[3].at)
-		}
-	})
-}
-
-func TestQueue(t *testing.T) {
-	bubble(t, "is first in, first out, and a cancelled waiter costs nothing", func(t *testing.T) {
-		s := newScript(quota(60, 0), quota(60, 59))
-		client := s.client(unifapi.WithMinInterval(ms))
-		inTurn(t, client, 1)
-		ctx, cancel := context.WithCancel(t.Context())
-		for range 100 {
-			go func() {
-				if err := get(ctx, client, "/cancelled").err; !errors.Is(err, context.Canceled) || !errors.Is(err, unifapi.ErrNotSent) {
-					t.Errorf("got %v", err)
-				}
-			}()
-		}
-		synctest.Wait()
-		wait := startInOrder(t, client, 40)
-		cancel()
-		wait()
-		for i, send := range s.sends()[1:] {
-			if send.URL.Path != "/"+strconv.Itoa(i) || send.at > 61*sec {
-				t.Errorf("send %d was %s, at %v", i, send.URL.Path, send.at)
-			}
-		}
-	})
-}
-
-func TestDeadlines(t *testing.T) {
-	bubble(t, "a waiter deep in the queue fails as soon as the hold is known", func(t *testing.T) {
-		s := newScript(quota(60, 0).late(500*ms), quota(60, 59))
-		client := s.client()
-		wait := startInOrder(t, client, 5)
-		if wantDeadlineError(t, getWithin(30*sec, client).err, s.start.Add(60*sec)); time.Since(s.start) != 500*ms {
-			t.Errorf("failed after %v", time.Since(s.start))
-		}
-		wait()
-	})
-	bubble(t, "a spent round is known before its answers", func(t *testing.T) {
-		s := newScript(quota(3, 2), quota(3, 1).late(20*sec))
-		client := s.client(unifapi.WithTaper(0))
-		wait := startInOrder(t, client, 3)
-		if wantDeadlineError(t, getWithin(5*sec, client).err, s.start.Add(60*sec)); time.Since(s.start) != 0 {
-			t.Errorf("failed after %v", time.Since(s.start))
-		}
-		wait()
-	})
-	bubble(t, "but not while an answer may still show room", func(t *testing.T) {
-		client := newScript(quota(3, 2).late(2*sec), quota(3, 1), quota(3, 0)).client()
-		wait := startInOrder(t, client, 2)
-		getWithin(5*sec, client).want(t, 200)
-		wait()
-	})
-	bubble(t, "a call that waits on such an answer learns when the round ends", func(t *testing.T) {
-		s := newScript(quota(3, 2).late(160*sec), quota(3, 1))
-		client := s.client()
-		wait := startInOrder(t, client, 2)
-		time.Sleep(2 * sec)
-		wantDeadlineError(t, getWithin(10*sec, client).err, s.start.Add(66*sec))
-		wantDeadlineError(t, getWithin(66500*ms-time.Since(s.start), client).err, s.start.Add(66*sec))
-		wait()
-	})
-	bubble(t, "a new round needs a second to spare", func(t *testing.T) {
-		s := newScript(quota(60, 0))
-		client := s.client()
-		getWithin(100*ms, client).want(t, 200)
-		wantDeadlineError(t, getWithin(60900*ms, client).err, s.start.Add(60*sec))
-		getWithin(61100*ms, client).want(t, 200)
-	})
-	bubble(t, "also when the call is held up after the round has opened", func(t *testing.T) {
-		s := newScript(refusal("5"), quota(60, 59).late(900*ms))
-		client := s.client()
-		wait := startInOrder(t, client, 1)
-		wantDeadlineError(t, getWithin(6500*ms, client).err, s.start.Add(6*sec))
-		wait()
-	})
-	bubble(t, "the typed error survives Client.Timeout behind a slow first call", func(t *testing.T) {
-		s := newScript(refusal("1"), reply{after: time.Minute})
-		client := s.client()
-		wait := startInOrder(t, client, 1)
-		time.Sleep(1100 * ms)
-		hurried := *client
-		hurried.Timeout = 500 * ms
-		wantDeadlineError(t, get(t.Context(), &hurried, "/x").err, s.start.Add(1500*ms))
-		wait()
 	})
 }
 
@@ -325,16 +183,16 @@ func TestSpacing(t *testing.T) {
 		{"gentle", unifapi.WithTaper(0.25), 14 * sec, 15 * sec},
 		{"capped", unifapi.WithMinInterval(sec), 59 * sec, 59*sec + ms},
 	} {
-		bubble(t, c.name, func(t *testing.T) {
-			var replies []reply
+		rig.Bubble(t, c.name, func(t *testing.T) {
+			var replies []rig.Reply
 			for i := range 60 {
-				replies = append(replies, quota(60, 59-i))
+				replies = append(replies, rig.Quota(60, 59-i))
 			}
-			s := newScript(replies...)
-			inTurn(t, s.client(c.opt), 60)
-			sends := s.sends()
-			if last := sends[59].at; last < c.least || last > c.most || last-sends[58].at < sends[50].at-sends[49].at-time.Microsecond {
-				t.Errorf("sent the last at %v, the one before at %v", last, sends[58].at)
+			s := rig.NewScript(replies...)
+			rig.InTurn(t, s.Client(c.opt), 60)
+			sends := s.Sends()
+			if last := sends[59].At; last < c.least || last > c.most || last-sends[58].At < sends[50].At-sends[49].At-time.Microsecond {
+				t.Errorf("sent the last at %v, the one before at %v", last, sends[58].At)
 			}
 		})
 	}
@@ -343,37 +201,112 @@ func TestSpacing(t *testing.T) {
 func TestSharing(t *testing.T) {
 	// The second bubble's clock starts before the first one's ended.
 	for range 2 {
-		bubble(t, "clients share a key's pacer, and keys share nothing", func(t *testing.T) {
-			s := newScript(quota(60, 0))
+		rig.Bubble(t, "clients share a key's pacer, and keys share nothing", func(t *testing.T) {
+			s := rig.NewScript(rig.Quota(60, 0))
 			for _, key := range []string{"shared", "apart", " shared\n"} {
-				inTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)
+				rig.InTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)
 			}
-			s.wantSends(t, 0, 0, 60*sec+margin)
+			s.WantSends(t, 0, 0, 60*sec+rig.Margin)
 			time.Sleep(time.Hour)
 			for _, key := range []string{"shared", "apart"} {
-				inTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)
+				rig.InTurn(t, unifapi.NewClient(key, unifapi.WithTransport(s), unifapi.WithBaseURL("http://sharing.test")), 1)
 			}
 		})
 	}
-	bubble(t, "idle pacers go away, and a held one stays", func(t *testing.T) {
-		header := parseHeader("RateLimit-Remaining: 59")
-		held := newScript(refusal("600"))
-		client := held.client(unifapi.WithMaxRetries(0), unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+	rig.Bubble(t, "idle pacers go away, and a held one stays", func(t *testing.T) {
+		header := rig.ParseHeader("RateLimit-Remaining: 59")
+		held := rig.NewScript(rig.Refusal("600"))
+		client := held.Client(unifapi.WithMaxRetries(0), unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/held" {
 				return held.RoundTrip(req)
 			}
 			return &http.Response{StatusCode: http.StatusOK, Header: header}, nil
 		})))
-		get(t.Context(), client, "/held").want(t, 429)
+		rig.Get(t.Context(), client, "/held").Want(t, 429)
 		for i := range 100_000 {
-			getAs(t.Context(), client, strconv.Itoa(i), "/x")
+			rig.GetAs(t.Context(), client, strconv.Itoa(i), "/x")
 		}
 		time.Sleep(2 * time.Minute)
-		if getAs(t.Context(), client, "last", "/x"); unifapi.PacerCount(client) != 2 {
+		if rig.GetAs(t.Context(), client, "last", "/x"); unifapi.PacerCount(client) != 2 {
 			t.Errorf("%d pacers are left", unifapi.PacerCount(client))
 		}
-		if err := getWithin(time.Minute, client).err; !errors.Is(err, unifapi.ErrNotSent) {
+		if err := rig.GetWithin(time.Minute, client).Err; !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("the hold was lost: %v", err)
 		}
 	})
+}
+
+func TestASweepKeepsThePacersThatMatter(t *testing.T) {
+	// sweep makes a call with another key, which is when idle pacers are forgotten.
+	sweep := func(t *testing.T, client *http.Client) {
+		req := rig.Request(t.Context(), http.MethodGet, "/x", nil)
+		req.Header.Set("Authorization", "Bearer another-key-0123456789")
+		rig.Finish(client.Do(req)).Want(t, 200)
+	}
+	rig.Bubble(t, "one that holds calls back", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 0), rig.Reply{})
+		client := s.Client()
+		rig.InTurn(t, client, 1)
+		time.Sleep(40 * sec)
+		sweep(t, client)
+		rig.InTurn(t, client, 1)
+		s.WantSends(t, 0, 40*sec, 60050*ms)
+	})
+	rig.Bubble(t, "one with a call in flight", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 0).Late(80*sec), rig.Reply{})
+		client := s.Client(unifapi.WithAttemptTimeout(time.Hour))
+		wait := rig.Start(t, client, 1)
+		time.Sleep(70 * sec)
+		sweep(t, client)
+		if wait(); rig.Snapshot(client).Limit != 60 {
+			t.Errorf("its answer was lost: %+v", rig.Snapshot(client))
+		}
+	})
+	rig.Bubble(t, "the one that is wanted, with what it has learned", func(t *testing.T) {
+		s := rig.NewScript(rig.Quota(60, 59).Late(200 * ms))
+		client := s.Client()
+		rig.InTurn(t, client, 1)
+		time.Sleep(time.Hour - 200*ms)
+		rig.Start(t, client, 2)()
+		s.WantSends(t, 0, time.Hour, time.Hour)
+	})
+}
+
+func TestNoFailureKeepsAPacerAlive(t *testing.T) {
+	failures := []rig.Reply{
+		rig.DialFailure, {Err: io.ErrUnexpectedEOF}, {After: 24 * time.Hour}, rig.Refusal("30"),
+		{Status: 401}, {Status: 502}, rig.Quota(60, 9).As(503), rig.Quota(60, 0).Late(sec),
+	}
+	for name, shared := range map[string]bool{"alone": false, "with a store that fails too": true} {
+		rig.Bubble(t, name, func(t *testing.T) {
+			s, store := rig.NewScript(slices.Repeat(failures, 200)...), &sim.Store{Latency: ms, Skew: time.Hour}
+			client := s.Client(unifapi.WithServerErrorRetries())
+			if shared {
+				client = s.Client(unifapi.WithStore(store))
+			}
+			var calls sync.WaitGroup
+			for i := range 600 {
+				store.SetFault([]sim.Fault{sim.Healthy, sim.Down, sim.Slow, sim.Hung}[i/50%4])
+				patience := []time.Duration{sec / 2, 20 * sec, time.Hour}[i%3]
+				calls.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), patience)
+					defer cancel()
+					if i%7 == 0 {
+						defer time.AfterFunc(patience/10, cancel).Stop()
+					}
+					rig.GetAs(ctx, client, strconv.Itoa(i%20), "/x")
+				})
+				time.Sleep(sec)
+			}
+			calls.Wait()
+
+			time.Sleep(time.Hour)
+			ctx, cancel := context.WithCancel(t.Context())
+			cancel()
+			rig.Get(ctx, client, "/x") // any call has the client sweep
+			if left := unifapi.PacerCount(client); left != 1 {
+				t.Errorf("%d pacers are left", left)
+			}
+		})
+	}
 }

@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"context"
@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/pool"
 	"github.com/unifapi/unifapi/replay"
 )
@@ -66,10 +67,10 @@ func withIdleConns(t *testing.T, n int, decide func(arrival) action, opts ...uni
 		return decide(a)
 	}).listen(t)
 	client := server.client(opts...)
-	inTurn(t, client, 1) // shows the quota, so that calls may overlap
+	rig.InTurn(t, client, 1) // shows the quota, so that calls may overlap
 	var calls sync.WaitGroup
 	for range n {
-		calls.Go(func() { get(t.Context(), client, "/together").want(t, http.StatusOK) })
+		calls.Go(func() { rig.Get(t.Context(), client, "/together").Want(t, http.StatusOK) })
 	}
 	calls.Wait()
 	return server, client
@@ -99,9 +100,9 @@ func TestWireADroppedGETArrivesTwiceAtMost(t *testing.T) {
 			eachBase(t, func(t *testing.T, opts ...unifapi.Option) {
 				var sends atomic.Int32
 				server, client := withIdleConns(t, 30, onTestedPath(drop), append(opts, onTestedEvent(unifapi.EventSend, func() { sends.Add(1) }))...)
-				before := snapshot(client).Remaining
-				err := get(patientContext(t), client, testedPath).err
-				wantTwoCountedArrivals(t, server, err, int(sends.Load()), before-snapshot(client).Remaining)
+				before := rig.Snapshot(client).Remaining
+				err := rig.Get(patientContext(t), client, testedPath).Err
+				wantTwoCountedArrivals(t, server, err, int(sends.Load()), before-rig.Snapshot(client).Remaining)
 			})
 		})
 	}
@@ -116,8 +117,15 @@ func TestWireAGETSurvivesStaleConnections(t *testing.T) {
 			}
 			return answer200
 		}, opts...)
-		get(patientContext(t), client, testedPath).want(t, http.StatusOK)
+		rig.Get(patientContext(t), client, testedPath).Want(t, http.StatusOK)
 	})
+}
+
+// Servers tend to close an idle connection after a minute.
+func TestWireIdleConnectionsAreClosedWithinAMinute(t *testing.T) {
+	if idle := defaultTransport().IdleConnTimeout; idle <= 0 || idle >= time.Minute {
+		t.Errorf("connections idle for %v", idle)
+	}
 }
 
 func TestWireARejectedStreamArrivesTwiceAtMost(t *testing.T) {
@@ -134,10 +142,10 @@ func TestWireARejectedStreamArrivesTwiceAtMost(t *testing.T) {
 			}).listen(t)
 			var sends atomic.Int32
 			client := server.client(onTestedEvent(unifapi.EventSend, func() { sends.Add(1) }))
-			inTurn(t, client, 1)
-			before := snapshot(client).Remaining
-			err := finish(client.Do(request(ctx, http.MethodPost, testedPath, strings.NewReader("{}")))).err
-			wantTwoCountedArrivals(t, server, err, int(sends.Load()), before-snapshot(client).Remaining)
+			rig.InTurn(t, client, 1)
+			before := rig.Snapshot(client).Remaining
+			err := rig.Finish(client.Do(rig.Request(ctx, http.MethodPost, testedPath, strings.NewReader("{}")))).Err
+			wantTwoCountedArrivals(t, server, err, int(sends.Load()), before-rig.Snapshot(client).Remaining)
 		})
 	}
 }
@@ -146,9 +154,9 @@ func TestWireAPOSTWithoutGetBodySurvivesAGracefulGOAWAY(t *testing.T) {
 	const body = `{"keywords":["tea"]}`
 	server := newWireServer(t, overHTTP2, onTestedPath(goAway, answer200)).listen(t)
 	client := server.client()
-	inTurn(t, client, 1)
+	rig.InTurn(t, client, 1)
 	opaque := io.MultiReader(strings.NewReader(body)) // NewRequest cannot make a GetBody for it
-	finish(client.Do(request(patientContext(t), http.MethodPost, testedPath, opaque))).want(t, http.StatusOK)
+	rig.Finish(client.Do(rig.Request(patientContext(t), http.MethodPost, testedPath, opaque))).Want(t, http.StatusOK)
 	if got := server.arrived(testedPath); len(got) != 2 || got[1].conn == got[0].conn || got[1].body != body {
 		t.Errorf("got %+v, want the whole body on a new connection", got)
 	}
@@ -157,7 +165,7 @@ func TestWireAPOSTWithoutGetBodySurvivesAGracefulGOAWAY(t *testing.T) {
 func TestWireADeadHTTP2ConnectionIsReplaced(t *testing.T) {
 	wireCertificate() // it opens a socket, which a bubble must not
 	for _, patience := range []time.Duration{5 * sec, time.Hour} {
-		bubble(t, fmt.Sprint("calls that wait for ", patience), func(t *testing.T) {
+		rig.Bubble(t, fmt.Sprint("calls that wait for ", patience), func(t *testing.T) {
 			server := newWireServer(t, overHTTP2, func(a arrival) action {
 				if a.conn == 1 && a.reused {
 					return swallow
@@ -168,10 +176,10 @@ func TestWireADeadHTTP2ConnectionIsReplaced(t *testing.T) {
 			base := trustingTransport()
 			base.DialContext = server.dialInMemory
 			client := server.client(unifapi.WithTransport(base))
-			inTurn(t, client, 1)
+			rig.InTurn(t, client, 1)
 
 			died := time.Now()
-			for getWithin(patience, client).status != http.StatusOK && time.Since(died) < time.Minute {
+			for rig.GetWithin(patience, client).Status != http.StatusOK && time.Since(died) < time.Minute {
 				time.Sleep(sec)
 			}
 			if took := time.Since(died); took > 45*sec || server.conns.Load() != 2 {
@@ -193,13 +201,13 @@ func TestWireAnUnsentCauseDoesNotMakeSentCallsUnsent(t *testing.T) {
 			return onTestedPath(stall)(a)
 		}).listen(t)
 		client := server.client()
-		inTurn(t, client, 1)
-		before := snapshot(client).Remaining
+		rig.InTurn(t, client, 1)
+		before := rig.Snapshot(client).Remaining
 
 		group, ctx := errgroup.WithContext(t.Context())
 		for range calls {
 			group.Go(func() error {
-				err := get(ctx, client, testedPath).err
+				err := rig.Get(ctx, client, testedPath).Err
 				if errors.Is(err, unifapi.ErrNotSent) || !errors.Is(err, context.Canceled) {
 					t.Errorf("a call in flight got %v", err)
 				}
@@ -207,11 +215,11 @@ func TestWireAnUnsentCauseDoesNotMakeSentCallsUnsent(t *testing.T) {
 			})
 		}
 		inFlight.Wait()
-		group.Go(func() error { return getWithin(-sec, client).err })
+		group.Go(func() error { return rig.GetWithin(-sec, client).Err })
 		if err := group.Wait(); !errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("the cause was %v, want an unsent call's error", err)
 		}
-		if spent := before - snapshot(client).Remaining; spent != calls {
+		if spent := before - rig.Snapshot(client).Remaining; spent != calls {
 			t.Errorf("%d slots stayed spent, want %d", spent, calls)
 		}
 	})
@@ -236,8 +244,8 @@ func TestWireOnlyFree429sAreUnsent(t *testing.T) {
 			server := newWireServer(t, c.protocol, onTestedPath(c.actions...)).listen(t)
 			var sends atomic.Int32
 			client := server.client(onTestedEvent(unifapi.EventRetry, cancel), onTestedEvent(unifapi.EventSend, func() { sends.Add(1) }))
-			inTurn(t, client, 1)
-			if err := get(ctx, client, testedPath).err; !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) != c.unsent {
+			rig.InTurn(t, client, 1)
+			if err := rig.Get(ctx, client, testedPath).Err; !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) != c.unsent {
 				t.Errorf("got %v, want a cancellation with unsent=%v", err, c.unsent)
 			}
 			if arrivals := len(server.arrived(testedPath)); arrivals != len(c.actions) || int(sends.Load()) != arrivals {
@@ -259,7 +267,7 @@ func TestWireABadCertificateIsNotRetried(t *testing.T) {
 				t.Error("the call is to be retried")
 				cancel()
 			}))
-			err := get(ctx, client, testedPath).err
+			err := rig.Get(ctx, client, testedPath).Err
 			if _, ok := errors.AsType[*tls.CertificateVerificationError](err); !ok || !errors.Is(err, unifapi.ErrNotSent) || server.conns.Load() != 1 {
 				t.Errorf("got %v after %d connections", err, server.conns.Load())
 			}
@@ -287,7 +295,7 @@ func TestWireAPoolStopsOnAFailureThatAllCallsShare(t *testing.T) {
 		"key has a space":  withKey("two words"),
 		"WithMaxRetries":   server.client(unifapi.WithMaxRetries(-1)),
 		"an option is nil": server.client(nil),
-		"certificate":      withKey(testKey),
+		"certificate":      withKey(rig.Key),
 	} {
 		errs := inPool(t.Context(), client, 5)
 		if last := errs[len(errs)-1]; len(errs) != 2 || !errors.Is(last, pool.ErrStopped) || !strings.Contains(last.Error(), want) {
@@ -326,7 +334,7 @@ func TestWireAnInterruptedBackoffTellsTheLastFailure(t *testing.T) {
 				if pooled {
 					err = inPool(ctx, client, 1)[0]
 				} else {
-					err = get(ctx, client, testedPath).err
+					err = rig.Get(ctx, client, testedPath).Err
 				}
 				if !errors.Is(err, context.Canceled) || !errors.Is(err, errShutdown) || errors.Is(err, pool.ErrStopped) != pooled {
 					t.Fatalf("got %v, which does not match the interruption", err)
@@ -349,7 +357,7 @@ func TestARepeatDoesNotSpoilARecording(t *testing.T) {
 	}))
 	defer server.Close()
 	recorder := replay.Record(filepath.Join(t.TempDir(), "a.har"), server.Client().Transport)
-	inTurn(t, unifapi.NewClient(testKey, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(recorder), unifapi.WithPrivatePacer()), 2)
+	rig.InTurn(t, unifapi.NewClient(rig.Key, unifapi.WithBaseURL(server.URL), unifapi.WithTransport(recorder), unifapi.WithPrivatePacer()), 2)
 	if err := recorder.Close(); err != nil || arrivals.Load() != 3 {
 		t.Errorf("got %v after %d arrivals", err, arrivals.Load())
 	}

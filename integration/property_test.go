@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -76,7 +77,7 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 		config := unifapitest.Config{
 			Rule:    rapid.SampledFrom(vendorRules).Draw(t, "rule"),
 			Quota:   rapid.SampledFrom([]int{1, 2, 3, 5, 10, 60}).Draw(t, "quota"),
-			Handler: okHandler,
+			Handler: rig.OKHandler,
 		}
 		history := rapid.SliceOfN(plans, 20, 150).Draw(t, "history")
 		raiseAt := durations(time.Hour).Draw(t, "raise at")
@@ -99,9 +100,9 @@ func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
 					if p.Patience > 0 {
 						defer time.AfterFunc(p.Patience, cancel).Stop()
 					}
-					got := get(ctx, client, "/"+strconv.Itoa(i))
-					if errors.Is(got.err, context.DeadlineExceeded) || time.Since(began) > enough && !w.excused.Load() {
-						t.Errorf("call %d stalled: %v", i, got.err)
+					got := rig.Get(ctx, client, "/"+strconv.Itoa(i))
+					if errors.Is(got.Err, context.DeadlineExceeded) || time.Since(began) > enough && !w.excused.Load() {
+						t.Errorf("call %d stalled: %v", i, got.Err)
 					}
 				})
 				synctest.Wait() // so that the calls queue in the order of the history
@@ -140,7 +141,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	i, _ := strconv.Atoi(path.Base(req.URL.Path))
 	p := w.history[i]
 	if p.Fate == neverOpened {
-		return nil, dialFailure.err
+		return nil, rig.DialFailure.Err
 	}
 	if !w.informed.Load() {
 		switch sends := int(w.blindSends.Add(1)); {
@@ -174,4 +175,17 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, io.ErrUnexpectedEOF
 		}
 	}
+}
+
+func TestACountFromBeforeARaiseIsNotTheNewest(t *testing.T) {
+	rig.Bubble(t, "anchored", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1, Handler: rig.OKHandler})
+		time.AfterFunc(sec/2, func() { server.SetQuota(5) })
+		w := &world{server: server, history: []plan{{Latency: 3 * sec}, {}, {Transit: 4 * sec}}}
+		client := server.Client(unifapi.WithTransport(w), unifapi.WithTaper(0))
+		rig.StartInOrder(t, client, 3)()
+		w.history = []plan{{Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}, {Transit: 10 * ms}}
+		rig.StartInOrder(t, client, 5)()
+		rig.WantServed(t, server, 8)
+	})
 }

@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -63,17 +64,17 @@ func (s *booksSoak) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	fate := random.IntN(100)
 	if fate < 2 {
-		return nil, dialFailure.err
+		return nil, rig.DialFailure.Err
 	}
 	resp, err := s.server.Transport().RoundTrip(forServer)
 	if err != nil {
 		return nil, err
 	}
-	answer := finish(resp, nil)
-	resp.Body = io.NopCloser(strings.NewReader(answer.body))
+	answer := rig.Finish(resp, nil)
+	resp.Body = io.NopCloser(strings.NewReader(answer.Body))
 	s.mu.Lock()
 	for _, id := range soakID.FindAllString(req.URL.RequestURI()+string(asked), -1) {
-		s.served[id] = s.served[id] || answer.status != http.StatusTooManyRequests
+		s.served[id] = s.served[id] || answer.Status != http.StatusTooManyRequests
 		if req.Header.Get("Authorization") == "Bearer "+spareKey && !s.hasDeadline[id] {
 			s.t.Errorf("%s went on the spare key, with no deadline", id)
 		}
@@ -89,10 +90,10 @@ func (s *booksSoak) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer s.mu.Unlock()
 	arrives := err == nil && !broken && resp.StatusCode != http.StatusBadGateway
 	if arrives {
-		s.arrived += answer.credits()
+		s.arrived += answer.Credits()
 	} else {
 		reserve, _ := strconv.ParseFloat(req.Header.Get("X-Unifapi-Max-Credits"), 64)
-		s.lost, s.held = s.lost+answer.credits(), s.held+reserve
+		s.lost, s.held = s.lost+answer.Credits(), s.held+reserve
 	}
 	if err != nil {
 		return nil, err
@@ -137,31 +138,31 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	s.hasDeadline[id] = s.hasDeadline[id] || hasDeadline
 	s.mu.Unlock()
 
-	got := get(ctx, clients[random.IntN(len(clients))], url)
-	unsent := errors.Is(got.err, unifapi.ErrNotSent)
+	got := rig.Get(ctx, clients[random.IntN(len(clients))], url)
+	unsent := errors.Is(got.Err, unifapi.ErrNotSent)
 	switch {
 	case hasDeadline && time.Since(deadline) > 1100*ms: // the store may hold a call a little
 		s.t.Errorf("%s ended %v after its deadline", url, time.Since(deadline))
-	case got.err != nil:
-		if ctx.Err() == nil && errors.Is(got.err, context.Canceled) {
-			s.t.Errorf("%s got another's cancellation: %v", url, got.err)
+	case got.Err != nil:
+		if ctx.Err() == nil && errors.Is(got.Err, context.Canceled) {
+			s.t.Errorf("%s got another's cancellation: %v", url, got.Err)
 		}
-	case got.status == http.StatusNotFound && !missing:
-		s.t.Errorf("%s exists, but got %s", url, got.body)
-	case got.status != http.StatusOK:
+	case got.Status == http.StatusNotFound && !missing:
+		s.t.Errorf("%s exists, but got %s", url, got.Body)
+	case got.Status != http.StatusOK:
 	case rows > 0:
-		if strings.Count(got.body, `"id":`) < rows && !got.parse().Billing.TruncatedDueToBalance {
-			s.t.Errorf("%s was cut short with no sign of it: %s", url, got.body)
+		if strings.Count(got.Body, `"id":`) < rows && !got.Parse().Billing.TruncatedDueToBalance {
+			s.t.Errorf("%s was cut short with no sign of it: %s", url, got.Body)
 		}
-	case missing || !strings.Contains(got.body, `"id":"`+id+`"`):
-		s.t.Errorf("%s got another's record: %s", url, got.body)
+	case missing || !strings.Contains(got.Body, `"id":"`+id+`"`):
+		s.t.Errorf("%s got another's record: %s", url, got.Body)
 	}
 	if len(done) != 1 {
 		s.t.Errorf("%s ended in %d events", url, len(done))
 		return
 	}
 	e := done[0]
-	if e.StatusCode != got.status || e.Sent == (unsent || e.Cached) || e.Spare && !hasDeadline || (e.Cached || e.Merged) && e.Credits != 0 {
+	if e.StatusCode != got.Status || e.Sent == (unsent || e.Cached) || e.Spare && !hasDeadline || (e.Cached || e.Merged) && e.Credits != 0 {
 		s.t.Errorf("%s got %+v, but its event is %+v", url, got, e)
 	}
 
@@ -171,8 +172,8 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 		s.unsent = append(s.unsent, id)
 	}
 	for name, happened := range map[string]bool{
-		"answered": got.status == http.StatusOK, "missing": got.status == http.StatusNotFound, "not sent": unsent,
-		"batched": e.Batched, "merged": e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.err, unifapi.ErrSpendLimit),
+		"answered": got.Status == http.StatusOK, "missing": got.Status == http.StatusNotFound, "not sent": unsent,
+		"batched": e.Batched, "merged": e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.Err, unifapi.ErrSpendLimit),
 	} {
 		if happened {
 			s.outcomes[name]++
@@ -237,7 +238,7 @@ func soakBooks(t *testing.T, job int, calls int64, limit float64) map[string]int
 	answers.Overwrite(nil)
 	s.served, s.hasDeadline, s.unsent = nil, nil, nil
 	for i, client := range clients {
-		if left := snapshot(client); left.Queued+left.InFlight > 0 {
+		if left := rig.Snapshot(client); left.Queued+left.InFlight > 0 {
 			t.Errorf("client %d is left with %+v", i, left)
 		}
 	}
@@ -254,11 +255,11 @@ func TestSoakBooks(t *testing.T) {
 	const short = 600
 	total := map[string]int64{}
 	for job := range 1 + max(int(*soakCalls/2/short), len(soakBatches)) {
-		calls, limit := int64(short), []float64{0, 1000, 2500, 4000}[(uint64(job)+*seed)%4]
+		calls, limit := int64(short), []float64{0, 1000, 2500, 4000}[(uint64(job)+*rig.Seed)%4]
 		if job == 0 {
 			calls, limit = *soakCalls/2, 1e9
 		}
-		bubble(t, fmt.Sprint("job ", job), func(t *testing.T) {
+		rig.Bubble(t, fmt.Sprint("job ", job), func(t *testing.T) {
 			outcomes := soakBooks(t, job, calls, limit)
 			if job == 0 && outcomes["answered"] < calls/2 {
 				t.Errorf("most calls failed: %v", outcomes)

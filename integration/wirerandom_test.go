@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 )
 
 // randomActions are drawn with equal chance, so the repeated ones are more likely.
@@ -43,7 +44,7 @@ type randomCall struct {
 	cancel context.CancelCauseFunc
 
 	sends, retries atomic.Int32
-	outcome        outcome
+	outcome        rig.Outcome
 }
 
 func newRandomCall(ctx context.Context, random *rand.Rand, p protocol, path string) *randomCall {
@@ -94,7 +95,7 @@ func (c *randomCall) run(server *wireServer, base *http.Transport) {
 	if c.cancelAfter > 0 {
 		defer time.AfterFunc(c.cancelAfter, c.interrupt).Stop()
 	}
-	c.outcome = finish(unifapi.NewClient(testKey, opts...).Do(request(c.ctx, c.method, c.path, c.body)))
+	c.outcome = rig.Finish(unifapi.NewClient(rig.Key, opts...).Do(rig.Request(c.ctx, c.method, c.path, c.body)))
 }
 
 // brokenPromise says what is wrong with the call, given what the server read, or is "".
@@ -121,7 +122,7 @@ func (c *randomCall) brokenPromise(p protocol, arrivals []arrival) string {
 		return "an attempt was repeated where net/http would not repeat it"
 	case len(arrivals) > int(c.sends.Load()):
 		return "an arrival was not shown to the hook"
-	case errors.Is(c.outcome.err, unifapi.ErrNotSent) && billable > 0:
+	case errors.Is(c.outcome.Err, unifapi.ErrNotSent) && billable > 0:
 		return "the error matches ErrNotSent, but the call may have been billed"
 	}
 	return ""
@@ -131,9 +132,9 @@ func (c *randomCall) brokenPromise(p protocol, arrivals []arrival) string {
 // check has to hold for any timing.
 func TestWireRandomFailures(t *testing.T) {
 	const calls, atOnce = 600, 6
-	eachProtocol(t, fmt.Sprint("seed ", *seed), func(t *testing.T, p protocol) {
+	eachProtocol(t, fmt.Sprint("seed ", *rig.Seed), func(t *testing.T, p protocol) {
 		t.Parallel()
-		random := rand.New(rand.NewPCG(*seed, 0))
+		random := rand.New(rand.NewPCG(*rig.Seed, 0))
 		ctx := patientContext(t)
 		var plan []*randomCall
 		byPath := map[string]*randomCall{}
@@ -151,7 +152,7 @@ func TestWireRandomFailures(t *testing.T) {
 			return act
 		})
 		server.retryAfter = 1
-		server.rejectConn = func(conn int) bool { return rand.New(rand.NewPCG(*seed, uint64(conn))).IntN(12) == 0 }
+		server.rejectConn = func(conn int) bool { return rand.New(rand.NewPCG(*rig.Seed, uint64(conn))).IntN(12) == 0 }
 		server.listen(t)
 		base := trustingTransport()
 		defer base.CloseIdleConnections()
@@ -181,11 +182,11 @@ func TestWireRandomFailures(t *testing.T) {
 				t.Errorf("%s %s: %s\n%d sends, %d retries, %+v\narrivals: %+v", c.method, c.path, broken, c.sends.Load(), c.retries.Load(), c.outcome, arrivals)
 			}
 			switch {
-			case errors.Is(c.outcome.err, unifapi.ErrNotSent):
+			case errors.Is(c.outcome.Err, unifapi.ErrNotSent):
 				unsent++
 			case len(arrivals) > 1+int(c.retries.Load()):
 				repeated++
-			case c.outcome.err == nil && c.outcome.status == http.StatusOK:
+			case c.outcome.Err == nil && c.outcome.Status == http.StatusOK:
 				served++
 			}
 		}

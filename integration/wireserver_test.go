@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"bufio"
@@ -22,8 +22,12 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/stock"
 )
+
+// defaultTransport returns the base transport of a client that was given none.
+var defaultTransport = stock.Tuned
 
 // protocol is what a wireServer speaks: HTTP/1.1 in the clear, or HTTP/2 over TLS.
 type protocol string
@@ -165,7 +169,7 @@ var wireCertificate = sync.OnceValues(func() (tls.Certificate, *x509.CertPool) {
 // trustingTransport is the default transport, made to trust a wireServer.
 func trustingTransport() *http.Transport {
 	_, roots := wireCertificate()
-	base := stock.Tuned().Clone()
+	base := defaultTransport().Clone()
 	base.TLSClientConfig = &tls.Config{RootCAs: roots}
 	return base
 }
@@ -176,7 +180,7 @@ func (s *wireServer) client(opts ...unifapi.Option) *http.Client {
 	if s.protocol == overHTTP2 {
 		all = append(all, unifapi.WithTransport(trustingTransport()))
 	}
-	return unifapi.NewClient(testKey, append(all, opts...)...)
+	return unifapi.NewClient(rig.Key, append(all, opts...)...)
 }
 
 // arrived returns the requests for path so far.

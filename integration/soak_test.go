@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -49,12 +50,12 @@ type soak struct {
 }
 
 func (s *soak) dice(stream uint64) *rand.Rand {
-	return rand.New(rand.NewPCG(*seed^s.job<<32, stream))
+	return rand.New(rand.NewPCG(*rig.Seed^s.job<<32, stream))
 }
 
 func (s *soak) body(r io.Reader) io.ReadCloser {
 	s.open.Add(1)
-	return &spyBody{Reader: r, onClose: func() { s.open.Add(-1) }}
+	return &rig.SpyBody{Reader: r, OnClose: func() { s.open.Add(-1) }}
 }
 
 func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -73,7 +74,7 @@ func (s *soak) RoundTrip(req *http.Request) (*http.Response, error) {
 	fate := c.random.IntN(100)
 	if c.mayRetry = false; fate < 2 {
 		c.mayRetry = true
-		return nil, dialFailure.err
+		return nil, rig.DialFailure.Err
 	}
 
 	resp, err := s.server.Transport().RoundTrip(req.WithContext(context.Background()))
@@ -127,9 +128,9 @@ func (s *soak) call(clients []*http.Client, number int64) {
 	default:
 		patience = 24 * time.Hour
 	}
-	req := request(ctx, http.MethodGet, "/x", nil)
+	req := rig.Request(ctx, http.MethodGet, "/x", nil)
 	if random.IntN(3) == 0 {
-		req = request(ctx, http.MethodPost, "/x", s.body(strings.NewReader("{}")))
+		req = rig.Request(ctx, http.MethodPost, "/x", s.body(strings.NewReader("{}")))
 	}
 	// Twenty keys are in use at a time, and one in them is replaced every 500 calls.
 	key, scheme := number/500+random.Int64N(20), "Bearer "
@@ -138,7 +139,7 @@ func (s *soak) call(clients []*http.Client, number int64) {
 	}
 	req.Header.Set("Authorization", fmt.Sprint(scheme, key))
 
-	got := finish(clients[client].Do(req))
+	got := rig.Finish(clients[client].Do(req))
 	if late := time.Since(began) - patience; late > slack {
 		s.t.Errorf("call %d ended %v after its context", number, late)
 	}
@@ -147,14 +148,14 @@ func (s *soak) call(clients []*http.Client, number int64) {
 			s.t.Errorf("an attempt outlived call %d", number)
 		}
 	}
-	outcome := fmt.Sprint(got.status)
-	if unsent := errors.Is(got.err, unifapi.ErrNotSent); unsent {
+	outcome := fmt.Sprint(got.Status)
+	if unsent := errors.Is(got.Err, unifapi.ErrNotSent); unsent {
 		if outcome = "not sent"; c.billable {
-			s.t.Errorf("call %d was served, but failed with %v", number, got.err)
+			s.t.Errorf("call %d was served, but failed with %v", number, got.Err)
 		}
-	} else if got.err != nil {
+	} else if got.Err != nil {
 		if outcome = "failed"; c.sends == 0 {
-			s.t.Errorf("call %d was never sent, but failed with %v", number, got.err)
+			s.t.Errorf("call %d was never sent, but failed with %v", number, got.Err)
 		}
 	}
 	s.mu.Lock()
@@ -213,7 +214,7 @@ func liveHeap() int64 {
 // A call that never ends, or a goroutine that outlives the soak, fails its bubble.
 func TestSoak(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &soak{t: t, server: unifapitest.NewMemoryServer(unifapitest.Config{Handler: okHandler}), outcomes: map[string]int64{}}
+		s := &soak{t: t, server: unifapitest.NewMemoryServer(unifapitest.Config{Handler: rig.OKHandler}), outcomes: map[string]int64{}}
 		store := &sim.Store{Latency: ms, Skew: time.Hour}
 		clients := []*http.Client{
 			s.server.Client(unifapi.WithTransport(s), unifapi.WithServerErrorRetries()),
@@ -234,12 +235,10 @@ func TestSoak(t *testing.T) {
 		time.Sleep(time.Hour)
 		s.server = nil
 		store.Overwrite(nil)
-		for i, client := range clients {
+		for _, client := range clients {
 			ctx, cancel := context.WithCancel(t.Context())
 			cancel()
-			if get(ctx, client, "/x"); unifapi.PacerCount(client) != 1 {
-				t.Errorf("client %d still has %d pacers", i, unifapi.PacerCount(client))
-			}
+			rig.Get(ctx, client, "/x")
 		}
 		// The runtime keeps some for each goroutine that it has run.
 		grown := liveHeap() - heap

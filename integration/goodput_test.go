@@ -1,4 +1,4 @@
-package unifapi_test
+package integration
 
 import (
 	"fmt"
@@ -7,11 +7,10 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
-
-var vendorRules = []unifapitest.Rule{unifapitest.Anchored, unifapitest.Strict}
 
 // goodput is a scenario, the least share of the limit that the client must get
 // in it, and the most 429s that it may draw. The bounds leave room for the worst seed
@@ -26,7 +25,7 @@ type goodput struct {
 func (g goodput) check(t *testing.T, rule unifapitest.Rule, newClient func() sim.NewClient) {
 	t.Run(fmt.Sprintf("%v/%s", rule, g.name), func(t *testing.T) {
 		t.Parallel()
-		g.scenario.Rule, g.scenario.Seed = rule, *seed
+		g.scenario.Rule, g.scenario.Seed = rule, *rig.Seed
 		synctest.Test(t, func(t *testing.T) {
 			got := g.scenario.Run(newClient())
 			share := got.Share(g.scenario.Limit())
