@@ -30,10 +30,12 @@ type call struct {
 	operation string
 	retry     bool
 	place     Place
+	permits   *permits // if it needs one of them
+	party     *party   // if several callers share it
 
 	takes  time.Duration // from its slot to its result
 	result Result
-	want   string // "sent 1s", "cancelled 1s" or "late 1s, retry 1m0s"; empty for "sent" at once
+	want   string // "sent 1s", "cancelled 1s", "denied 1s" or "late 1s, retry 1m0s"; empty for "sent" at once
 }
 
 // play runs a script in virtual time. Calls with the same start arrive in the order given.
@@ -50,6 +52,7 @@ func play(t *testing.T, name string, budget Budget, script ...call) {
 					if got, want := c.run(g, start), cmp.Or(c.want, fmt.Sprint("sent ", c.at)); got != want {
 						t.Errorf("call %d: got %q, want %q", i, got, want)
 					}
+					c.party.check(t)
 				})
 			}
 			calls.Wait()
@@ -76,17 +79,39 @@ func (c call) run(g *Gate, start time.Time) string {
 		defer stop()
 		r.Stop = &halt.Signal{Stop: pool, Why: pool.Err}
 	}
+	if c.permits != nil {
+		r.Permit = c.permits.open(start)
+	}
+	if c.party != nil {
+		r.Party = c.party.open(start, cancel)
+	}
 	slot, err := g.Acquire(ctx, r)
+	outcome := describe(err, start)
+	if err == nil {
+		time.Sleep(c.takes)
+		g.Release(slot, c.result)
+		if r.Permit != nil {
+			r.Permit.Return()
+		}
+	}
+	return outcome
+}
+
+// describe tells how a wait has just ended, in the words of a script.
+func describe(err error, start time.Time) string {
 	now := time.Since(start).Round(ms)
-	if late, ok := errors.AsType[*LateError](err); ok {
+	late, isLate := errors.AsType[*LateError](err)
+	switch {
+	case err == nil:
+		return fmt.Sprint("sent ", now)
+	case isLate && late.NoPermit:
+		return fmt.Sprint("late ", now, ", no permit")
+	case isLate:
 		return fmt.Sprint("late ", now, ", retry ", late.RetryAt.Sub(start).Round(ms))
+	case errors.Is(err, errDenied):
+		return fmt.Sprint("denied ", now)
 	}
-	if err != nil {
-		return fmt.Sprint("cancelled ", now)
-	}
-	time.Sleep(c.takes)
-	g.Release(slot, c.result)
-	return fmt.Sprint("sent ", now)
+	return fmt.Sprint("cancelled ", now)
 }
 
 // left is an answer that shows a quota with a window of a minute.
