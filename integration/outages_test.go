@@ -26,8 +26,8 @@ func TestWhatCountsAsAnOutage(t *testing.T) {
 		"ten dropped calls are an outage":     {rig.Reply{Err: io.ErrUnexpectedEOF}, sec},
 		"ten 503s that show a quota are none": {rig.Quota(600, 500).As(503), 0},
 	} {
-		rig.Bubble(t, name, func(t *testing.T) {
-			s := rig.NewScript(rig.Quota(600, 599), c.failure)
+		allModes.run(t, name, func(t *testing.T, m *mode) {
+			s := m.script(rig.Quota(600, 599), c.failure)
 			for client := s.Client(); len(s.Sends()) < 12; {
 				rig.Get(t.Context(), client, "/x")
 			}
@@ -66,48 +66,48 @@ func TestOutages(t *testing.T) {
 			}
 		})
 	}
-	rig.Bubble(t, "probes go 1, 2, 4 … 30 s apart", func(t *testing.T) {
-		bad := rig.NewScript(rig.DialFailure)
-		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad)), unifapi.WithMaxRetries(7))
+	allModes.run(t, "probes go 1, 2, 4 … 30 s apart", func(t *testing.T, m *mode) {
+		bad := m.script(rig.DialFailure)
+		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad.Script)), unifapi.WithMaxRetries(7))
 		if err := rig.Get(t.Context(), client, "/x").Err; !errors.Is(err, unifapi.ErrNotSent) || !errors.Is(err, rig.DialFailure.Err) {
 			t.Errorf("got %v", err)
 		}
 		bad.WantSends(t, 0, sec, 3*sec, 7*sec, 15*sec, 31*sec, 61*sec, 91*sec)
 	})
-	rig.Bubble(t, "a retry keeps within its deadline", func(t *testing.T) {
-		bad := rig.NewScript(rig.DialFailure)
-		err := rig.GetWithin(5*sec, bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad)))).Err
-		if bad.WantSends(t, 0, sec, 3*sec); !errors.Is(err, unifapi.ErrNotSent) || !errors.Is(err, rig.DialFailure.Err) || time.Since(bad.Start) != 3*sec {
+	allModes.run(t, "a retry keeps within its deadline", func(t *testing.T, m *mode) {
+		bad := m.script(rig.DialFailure)
+		err := rig.GetWithin(5*sec, bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad.Script)))).Err
+		if bad.WantSends(t, 0, sec, 3*sec); !errors.Is(err, unifapi.ErrNotSent) || !errors.Is(err, rig.DialFailure.Err) || !m.took(bad.Start, 3*sec) {
 			t.Errorf("got %v after %v", err, time.Since(bad.Start))
 		}
 	})
-	rig.Bubble(t, "a mock's failures stay instant", func(t *testing.T) {
+	allModes.run(t, "a mock's failures stay instant", func(t *testing.T, m *mode) {
 		for _, r := range []rig.Reply{{Status: 500}, {Err: io.ErrUnexpectedEOF}, rig.DialFailure} {
-			s := rig.NewScript(r)
+			s := m.script(r)
 			for client := s.Client(); len(s.Sends()) < 20; {
 				rig.Get(t.Context(), client, "/x")
 			}
-			if time.Since(s.Start) != 0 {
+			if !m.took(s.Start, 0) {
 				t.Errorf("%+v took %v", r, time.Since(s.Start))
 			}
 		}
 	})
-	rig.Bubble(t, "callers that give up are no outage", func(t *testing.T) {
-		s := rig.NewScript(rig.Quota(600, 599), rig.Reply{After: time.Hour})
+	allModes.run(t, "callers that give up are no outage", func(t *testing.T, m *mode) {
+		s := m.script(rig.Quota(600, 599), rig.Reply{After: time.Hour})
 		client := s.Client(unifapi.WithAttemptTimeout(3 * sec))
 		rig.InTurn(t, client, 1)
 		for range 12 {
 			rig.GetWithin(sec, client)
 			rig.Get(t.Context(), client, "/x")
 		}
-		if len(s.Sends()) != 25 || time.Since(s.Start) != 48*sec {
+		if len(s.Sends()) != 25 || !m.took(s.Start, 48*sec) {
 			t.Errorf("%d sends took %v", len(s.Sends()), time.Since(s.Start))
 		}
 	})
 	for want, bad := range map[string]rig.Reply{"401 Unauthorized": {Status: 401}, "502 Bad Gateway": badGateway, "connection refused": rig.DialFailure} {
-		rig.Bubble(t, "a service's errors name "+want, func(t *testing.T) {
-			server := quietServer()
-			client := server.Client(unifapi.WithTransport(withOutage(server, sec, time.Hour, rig.NewScript(bad))))
+		allModes.run(t, "a service's errors name "+want, func(t *testing.T, m *mode) {
+			server := m.server(unifapitest.Strict, 200*ms)
+			client := m.client(server, unifapi.WithTransport(withOutage(server, sec, time.Hour, rig.NewScript(bad))))
 			rig.InTurn(t, client, 1)
 			early := 0
 			for range 200 {
@@ -145,9 +145,9 @@ func TestOldTroubleFailsNoCall(t *testing.T) {
 }
 
 func TestAHostThatNeverAnswersSoonFailsACall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		bad := rig.NewScript(rig.DialFailure)
-		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, 24*time.Hour, bad)))
+	allModes.run(t, "", func(t *testing.T, m *mode) {
+		bad := m.script(rig.DialFailure)
+		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, 24*time.Hour, bad.Script)))
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var wg sync.WaitGroup
@@ -155,16 +155,16 @@ func TestAHostThatNeverAnswersSoonFailsACall(t *testing.T) {
 			wg.Go(func() { rig.Get(ctx, client, "/x"); cancel() })
 			synctest.Wait()
 		}
-		if wg.Wait(); time.Since(bad.Start) != 31*sec {
+		if wg.Wait(); !m.took(bad.Start, 31*sec) {
 			t.Errorf("the first error came after %v", time.Since(bad.Start))
 		}
 	})
 }
 
 func TestADialThatOutlastsTheAttemptTimeoutIsAnOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		bad := rig.NewScript(rig.DialFailure.Late(30 * sec))
-		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad)), unifapi.WithAttemptTimeout(sec/2), unifapi.WithMaxRetries(3))
+	allModes.run(t, "", func(t *testing.T, m *mode) {
+		bad := m.script(rig.DialFailure.Late(30 * sec))
+		client := bad.Client(unifapi.WithTransport(withOutage(quietServer(), 0, time.Hour, bad.Script)), unifapi.WithAttemptTimeout(sec/2), unifapi.WithMaxRetries(3))
 		rig.Get(t.Context(), client, "/x")
 		bad.WantSends(t, 0, 1500*ms, 3500*ms, 7500*ms)
 	})

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -25,20 +26,20 @@ import (
 
 func TestRefusals(t *testing.T) {
 	for retryAfter, want := range map[string]time.Duration{"0.75": sec, "soon": 60 * sec} {
-		rig.Bubble(t, "Retry-After "+retryAfter, func(t *testing.T) {
-			s := rig.NewScript(rig.Refusal(retryAfter+"\nRateLimit-Reset: 60"), rig.Reply{})
+		allModes.run(t, "Retry-After "+retryAfter, func(t *testing.T, m *mode) {
+			s := m.script(rig.Refusal(retryAfter+"\nRateLimit-Reset: 60"), rig.Reply{})
 			rig.InTurn(t, s.Client(), 1)
 			s.WantSends(t, 0, want+rig.Margin)
 		})
 	}
-	rig.Bubble(t, "the sixth comes back whole, and holds the key", func(t *testing.T) {
+	allModes.run(t, "the sixth comes back whole, and holds the key", func(t *testing.T, m *mode) {
 		var replies []rig.Reply
 		for i := range 6 {
 			r := rig.Refusal("2")
 			r.Body = strings.Repeat(strconv.Itoa(i), 8<<10)
 			replies = append(replies, r)
 		}
-		s := rig.NewScript(append(replies, rig.Reply{})...)
+		s := m.script(append(replies, rig.Reply{})...)
 		client := s.Client()
 		got := rig.Get(t.Context(), client, "/x")
 		if got.Want(t, 429); got.Body != replies[5].Body || time.Since(s.Start) != s.Sends()[5].At || s.Open.Load() != 0 {
@@ -48,8 +49,8 @@ func TestRefusals(t *testing.T) {
 		const gap = 2*sec + rig.Margin
 		s.WantSends(t, 0, gap, 2*gap, 3*gap, 4*gap, 5*gap, 6*gap)
 	})
-	rig.Bubble(t, "a body that stalls does not hold the retry up", func(t *testing.T) {
-		s := rig.NewScript(rig.Refusal("2"), rig.Reply{})
+	allModes.run(t, "a body that stalls does not hold the retry up", func(t *testing.T, m *mode) {
+		s := m.script(rig.Refusal("2"), rig.Reply{})
 		rig.InTurn(t, s.Client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			resp, err := s.RoundTrip(req)
 			if resp.StatusCode != http.StatusOK {
@@ -59,43 +60,43 @@ func TestRefusals(t *testing.T) {
 		}))), 1)
 		s.WantSends(t, 0, 2*sec+rig.Margin)
 	})
-	rig.Bubble(t, "WithMaxRetries", func(t *testing.T) {
+	allModes.run(t, "WithMaxRetries", func(t *testing.T, m *mode) {
 		for _, n := range []int{0, 2} {
-			s := rig.NewScript(rig.Refusal("1"))
+			s := m.script(rig.Refusal("1"))
 			if rig.Get(t.Context(), s.Client(unifapi.WithMaxRetries(n)), "/x").Want(t, 429); len(s.Sends()) != n+1 {
 				t.Errorf("%d retries made %d sends", n, len(s.Sends()))
 			}
 		}
 	})
-	rig.Bubble(t, "a wait past the cap", func(t *testing.T) {
-		s := rig.NewScript(rig.Refusal("9999999999"), rig.Reply{})
+	allModes.run(t, "a wait past the cap", func(t *testing.T, m *mode) {
+		s := m.script(rig.Refusal("9999999999"), rig.Reply{})
 		client := s.Client()
-		if rig.Get(t.Context(), client, "/x").Want(t, 429); time.Since(s.Start) != 0 {
+		if rig.Get(t.Context(), client, "/x").Want(t, 429); !m.took(s.Start, 0) {
 			t.Errorf("came back after %v", time.Since(s.Start))
 		}
-		if rig.InTurn(t, client, 1); s.Sends()[1].At.Round(ms) != 10*time.Minute {
+		if rig.InTurn(t, client, 1); !m.about(s.Sends()[1].At.Round(ms), 10*time.Minute) {
 			t.Errorf("the key was held for %v", s.Sends()[1].At)
 		}
 	})
-	rig.Bubble(t, "a wait past Client.Timeout", func(t *testing.T) {
-		s := rig.NewScript(rig.Refusal("30"))
+	allModes.run(t, "a wait past Client.Timeout", func(t *testing.T, m *mode) {
+		s := m.script(rig.Refusal("30"))
 		client := s.Client()
 		client.Timeout = 2 * sec
 		if got := rig.Get(t.Context(), client, "/x"); got != (rig.Outcome{Status: 429, Body: "refused"}) {
 			t.Errorf("got %+v", got)
 		}
 		rig.WantDeadlineError(t, rig.Get(t.Context(), client, "/x").Err, s.Start.Add(30*sec))
-		if s.WantSends(t, 0); time.Since(s.Start) != 0 {
+		if s.WantSends(t, 0); !m.took(s.Start, 0) {
 			t.Errorf("took %v", time.Since(s.Start))
 		}
 	})
-	rig.Bubble(t, "a pause that grows past the deadline returns the 429", func(t *testing.T) {
-		s := rig.NewScript(rig.Quota(60, 59), rig.Refusal("300").Late(sec), rig.Refusal("5"))
+	allModes.run(t, "a pause that grows past the deadline returns the 429", func(t *testing.T, m *mode) {
+		s := m.script(rig.Quota(60, 59), rig.Refusal("300").Late(sec), rig.Refusal("5"))
 		client := s.Client(unifapi.WithMaxRetries(1))
 		rig.InTurn(t, client, 1)
 		go rig.GetWithin(10*sec, client)
 		synctest.Wait()
-		if got := rig.GetWithin(10*sec, client); got != (rig.Outcome{Status: 429, Body: "refused"}) || time.Since(s.Start) != sec {
+		if got := rig.GetWithin(10*sec, client); got != (rig.Outcome{Status: 429, Body: "refused"}) || !m.took(s.Start, sec) {
 			t.Errorf("got %+v after %v", got, time.Since(s.Start))
 		}
 	})
@@ -107,10 +108,10 @@ func TestOnlyAFree429IsUnsent(t *testing.T) {
 		`{"error":{"billing":{"credits_charged":"5"}}}`: false, `{"error":{"billing":{"credits_charged":5`: false,
 		`{"error":{},"billing":{"credits_charged":5}}`: false, "\uFEFF" + `{"error":{"billing":{"credits_charged":5}}}`: false,
 	} {
-		rig.Bubble(t, body, func(t *testing.T) {
+		allModes.run(t, body, func(t *testing.T, m *mode) {
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(sec, cancel)
-			err := rig.Get(ctx, rig.NewScript(rig.Reply{Status: 429, Header: "Retry-After: 9", Body: body}).Client(), "/x").Err
+			err := rig.Get(ctx, m.script(rig.Reply{Status: 429, Header: "Retry-After: 9", Body: body}).Client(), "/x").Err
 			if !errors.Is(err, context.Canceled) || errors.Is(err, unifapi.ErrNotSent) != free {
 				t.Errorf("got %v", err)
 			}
@@ -131,22 +132,27 @@ func TestOtherFailures(t *testing.T) {
 		{"504", rig.Reply{Status: 504}, 1, 1},
 		{"dropped", rig.Reply{Err: io.ErrUnexpectedEOF}, 1, 1},
 	} {
-		rig.Bubble(t, c.name, func(t *testing.T) {
-			plain, opted := rig.NewScript(c.reply), rig.NewScript(c.reply)
-			rig.Finish(plain.Client().Post("/x", "", strings.NewReader("{}")))
-			got := rig.Finish(opted.Client(unifapi.WithServerErrorRetries()).Post("/x", "", strings.NewReader("{}")))
-			if len(plain.Sends()) != c.plain || len(opted.Sends()) != c.withOption || got.Status != c.reply.Status || !errors.Is(got.Err, c.reply.Err) {
-				t.Errorf("%d sends, and %d with the option, which ended in %+v", len(plain.Sends()), len(opted.Sends()), got)
-			}
-			for i, sends := 1, opted.Sends(); i < len(sends); i++ {
-				if gap, most := sends[i].At-sends[i-1].At, sec<<(i-1); gap < most/2 || gap > most || gap == most/2 && sends[1].At == sec/2 {
-					t.Errorf("backoff %d was %v", i, gap)
+		for method, body := range map[string]string{http.MethodGet: "", http.MethodPost: "{}"} {
+			allModes.run(t, c.name+" "+method, func(t *testing.T, m *mode) {
+				call := func(client *http.Client) rig.Outcome {
+					return rig.Finish(client.Do(rig.Request(t.Context(), method, "/x", strings.NewReader(body))))
 				}
-			}
-		})
+				plain, opted := m.script(c.reply), m.script(c.reply)
+				call(plain.Client())
+				got := call(opted.Client(unifapi.WithServerErrorRetries()))
+				if len(plain.Sends()) != c.plain || len(opted.Sends()) != c.withOption || got.Status != c.reply.Status || !errors.Is(got.Err, c.reply.Err) {
+					t.Errorf("%d sends, and %d with the option, which ended in %+v", len(plain.Sends()), len(opted.Sends()), got)
+				}
+				for i, sends := 1, opted.Sends(); i < len(sends); i++ {
+					if gap, most := sends[i].At-sends[i-1].At, sec<<(i-1); gap < most/2 || gap > most || gap == most/2 && sends[1].At-sends[0].At == sec/2 {
+						t.Errorf("backoff %d was %v", i, gap)
+					}
+				}
+			})
+		}
 	}
-	rig.Bubble(t, "Retry-After on a 503 holds that call alone", func(t *testing.T) {
-		s := rig.NewScript(rig.Refusal("20").As(503), rig.Reply{})
+	allModes.run(t, "Retry-After on a 503 holds that call alone", func(t *testing.T, m *mode) {
+		s := m.script(rig.Refusal("20").As(503), rig.Reply{})
 		client := s.Client(unifapi.WithServerErrorRetries())
 		wait := rig.Start(t, client, 1)
 		synctest.Wait()
@@ -154,13 +160,13 @@ func TestOtherFailures(t *testing.T) {
 		wait()
 		s.WantSends(t, 0, 0, 20*sec)
 	})
-	rig.Bubble(t, "Retry-After: 0 still waits", func(t *testing.T) {
-		s := rig.NewScript(rig.Refusal("0").As(503), rig.Reply{})
+	allModes.run(t, "Retry-After: 0 still waits", func(t *testing.T, m *mode) {
+		s := m.script(rig.Refusal("0").As(503), rig.Reply{})
 		rig.InTurn(t, s.Client(unifapi.WithServerErrorRetries()), 1)
 		s.WantSends(t, 0, sec)
 	})
-	rig.Bubble(t, "a call that was served once never matches ErrNotSent", func(t *testing.T) {
-		err := rig.Get(t.Context(), rig.NewScript(rig.Reply{Status: 500}, rig.DialFailure).Client(unifapi.WithServerErrorRetries()), "/x").Err
+	allModes.run(t, "a call that was served once never matches ErrNotSent", func(t *testing.T, m *mode) {
+		err := rig.Get(t.Context(), m.script(rig.Reply{Status: 500}, rig.DialFailure).Client(unifapi.WithServerErrorRetries()), "/x").Err
 		if err == nil || errors.Is(err, unifapi.ErrNotSent) {
 			t.Errorf("got %v", err)
 		}
@@ -168,7 +174,7 @@ func TestOtherFailures(t *testing.T) {
 }
 
 func TestBodies(t *testing.T) {
-	rig.Bubble(t, "a file is sent from where it stands, and closed", func(t *testing.T) {
+	allModes.run(t, "a file is sent from where it stands, and closed", func(t *testing.T, m *mode) {
 		content := strings.Repeat("a", 100) + strings.Repeat("b", 900)
 		path := filepath.Join(t.TempDir(), "body")
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
@@ -178,7 +184,7 @@ func TestBodies(t *testing.T) {
 		if _, err := file.Seek(100, io.SeekStart); err != nil {
 			t.Fatal(err)
 		}
-		s := rig.NewScript(rig.Refusal("1"), rig.Reply{})
+		s := m.script(rig.Refusal("1"), rig.Reply{})
 		rig.Finish(s.Client().Post("/x", "", file)).Want(t, 200)
 		if sends := s.Sends(); sends[0].Body != content[100:] || sends[1].Body != content[100:] || !errors.Is(file.Close(), os.ErrClosed) {
 			t.Errorf("sent %d and %d bytes, or left the file open", len(sends[0].Body), len(sends[1].Body))
@@ -189,22 +195,22 @@ func TestBodies(t *testing.T) {
 		getBody bool
 		sends   int
 	}{{1 << 20, false, 2}, {1<<20 + 1, false, 1}, {2 << 20, true, 2}} {
-		rig.Bubble(t, strconv.Itoa(c.size)+" bytes", func(t *testing.T) {
+		allModes.run(t, strconv.Itoa(c.size)+" bytes", func(t *testing.T, m *mode) {
 			var body io.Reader = strings.NewReader(strings.Repeat("x", c.size))
 			if !c.getBody {
 				body = &rig.SpyBody{Reader: body}
 			}
-			s := rig.NewScript(rig.Refusal("1"), rig.Reply{})
+			s := m.script(rig.Refusal("1"), rig.Reply{})
 			rig.Finish(s.Client().Post("/x", "", body))
 			if sends := s.Sends(); len(sends) != c.sends || len(sends[c.sends-1].Body) != c.size {
 				t.Errorf("made %d sends, want %d whole ones", len(sends), c.sends)
 			}
 		})
 	}
-	rig.Bubble(t, "512 MiB from a pipe is streamed, and its 429 holds the key", func(t *testing.T) {
+	allModes.run(t, "512 MiB from a pipe is streamed, and its 429 holds the key", func(t *testing.T, m *mode) {
 		const size = 512 << 20
 		source := &io.LimitedReader{R: rig.Endless{}, N: size}
-		client := rig.NewScript().Client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		client := m.script().Client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			held := size - source.N
 			if n, _ := io.Copy(io.Discard, req.Body); n != size || held > 1<<20+1 {
 				t.Errorf("got %d bytes, of which %d were held in memory", n, held)
@@ -214,8 +220,8 @@ func TestBodies(t *testing.T) {
 		rig.Finish(client.Post("/x", "", source)).Want(t, 429)
 		rig.WantDeadlineError(t, rig.GetWithin(5*sec, client).Err, time.Now().Add(30*sec))
 	})
-	rig.Bubble(t, "one that fails, stalls or is never sent is closed", func(t *testing.T) {
-		client := rig.NewScript(rig.Quota(60, 0)).Client()
+	allModes.run(t, "one that fails, stalls or is never sent is closed", func(t *testing.T, m *mode) {
+		client := m.script(rig.Quota(60, 0)).Client()
 		rig.InTurn(t, client, 1)
 		stalled, _ := io.Pipe()
 		for _, body := range []*rig.SpyBody{
@@ -245,18 +251,18 @@ func TestARetrysPlaceInTheQueue(t *testing.T) {
 		"nor after a source's 429":                  {[]rig.Reply{sourceRefusal.Late(ms), {}}, "abca"},
 		"a connection that would not open keeps it": {[]rig.Reply{rig.DialFailure.Late(ms), rig.DialFailure, {}}, "aaabc"},
 	} {
-		rig.Bubble(t, name, func(t *testing.T) {
-			s := rig.NewScript(c.replies...)
+		allModes.run(t, name, func(t *testing.T, m *mode) {
+			s := m.script(c.replies...)
 			client := s.Client(unifapi.WithMinInterval(10*sec), unifapi.WithMaxRetries(2))
 			var calls sync.WaitGroup
-			for _, path := range []string{"/a", "/b", "/c"} {
-				calls.Go(func() { rig.Get(t.Context(), client, path).Want(t, 200) })
+			for _, url := range []string{"/a", "/b", "/c"} {
+				calls.Go(func() { rig.Get(t.Context(), client, url).Want(t, 200) })
 				synctest.Wait()
 			}
 			calls.Wait()
 			var got strings.Builder
 			for _, send := range s.Sends() {
-				got.WriteString(send.URL.Path[len(send.URL.Path)-1:])
+				got.WriteString(path.Base(send.Header.Get(callHeader)))
 			}
 			if got.String() != c.want {
 				t.Errorf("sent in the order %s, want %s", &got, c.want)
@@ -266,19 +272,22 @@ func TestARetrysPlaceInTheQueue(t *testing.T) {
 }
 
 func TestWhenARetryIsMade(t *testing.T) {
-	rig.Bubble(t, "a retry that the base declines leaves the last response", func(t *testing.T) {
-		rig.Get(t.Context(), rig.NewScript(rig.Refusal("1"), rig.Reply{Err: unifapi.ErrNotSent}).Client(), "/x").Want(t, 429)
+	allModes.run(t, "a retry that the base declines leaves the last response", func(t *testing.T, m *mode) {
+		rig.Get(t.Context(), m.script(rig.Refusal("1"), rig.Reply{Err: unifapi.ErrNotSent}).Client(), "/x").Want(t, 429)
 	})
-	rig.Bubble(t, "no retry is made with under a second left", func(t *testing.T) {
-		s := rig.NewScript(sourceRefusal, rig.Reply{})
+	allModes.run(t, "no retry is made with under a second left", func(t *testing.T, m *mode) {
+		s := m.script(sourceRefusal, rig.Reply{})
 		rig.GetWithin(1900*ms, s.Client()).Want(t, 429)
-		rig.GetWithin(2100*ms, rig.NewScript(sourceRefusal, rig.Reply{}).Client()).Want(t, 200)
+		rig.GetWithin(2100*ms, m.script(sourceRefusal, rig.Reply{}).Client()).Want(t, 200)
 		s.WantSends(t, 0)
 	})
-	rig.Bubble(t, "reading the failure's body is part of the wait", func(t *testing.T) {
-		s := rig.NewScript(sourceRefusal, rig.Reply{})
+	allModes.run(t, "reading the failure's body is part of the wait", func(t *testing.T, m *mode) {
+		s := m.script(sourceRefusal, rig.Reply{})
 		rig.InTurn(t, s.Client(unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 			resp, err := s.RoundTrip(req)
+			if resp.StatusCode == http.StatusOK {
+				return resp, err
+			}
 			body, w := io.Pipe()
 			time.AfterFunc(400*ms, func() { w.Close() })
 			resp.Body = body
@@ -340,8 +349,8 @@ func TestASourcesRefusal(t *testing.T) {
 }
 
 func TestARetryNeedsTimeForItsAnswer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := rig.NewScript(rig.Quota(60, 59).Late(10*sec), rig.Refusal("8\n"+rig.Quota(60, 58).Header), rig.Quota(60, 57).Late(10*sec))
+	allModes.run(t, "", func(t *testing.T, m *mode) {
+		s := m.script(rig.Quota(60, 59).Late(10*sec), rig.Refusal("8\n"+rig.Quota(60, 58).Header), rig.Quota(60, 57).Late(10*sec))
 		client := s.Client()
 		rig.InTurn(t, client, 1)
 		rig.GetWithin(12*sec, client).Want(t, 429)

@@ -123,9 +123,10 @@ func Begin(ctx context.Context, client *http.Client, url string, header ...strin
 func GetInPool(t *testing.T, client *http.Client, url string) (stop func(), wait func() Outcome) {
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan Outcome, 1)
-	get := func(ctx context.Context, url string) (Outcome, error) { return Get(ctx, client, url), nil }
 	go func() {
-		for r := range pool.Map(ctx, slices.Values([]string{url}), get) {
+		for r := range pool.Map(ctx, slices.Values([]string{url}), func(ctx context.Context, url string) (Outcome, error) {
+			return Get(ctx, client, url), nil
+		}) {
 			done <- r.Value
 		}
 	}()
