@@ -51,7 +51,8 @@ var tellingHeaders = append([]string{"Accept", "Accept-Language"}, apikey.Header
 
 // identity is what a request has in common with others. It is zero if that is nothing.
 type identity struct {
-	shareable bool
+	// repeatable is true if an identical request's answer would do for this one.
+	repeatable bool
 	// key is the same for identical requests. cacheKey differs from it only on the spare key.
 	key, cacheKey share.Key
 	// form is set for a lookup that may go in a batch with others of its kind.
@@ -72,7 +73,7 @@ func (c call) identify(body []byte) identity {
 	if err != nil || operation.IsSample(method, path, req.URL.RawQuery, body) {
 		return identity{}
 	}
-	id := identity{shareable: true, key: requestKey(c.key.id, spelled, req)}
+	id := identity{repeatable: true, key: requestKey(c.key.id, spelled, req)}
 	id.cacheKey = id.key
 	if c.owner != c.key.id {
 		id.cacheKey = requestKey(c.owner, spelled, req)

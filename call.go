@@ -10,6 +10,7 @@ import (
 	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/halt"
+	"github.com/unifapi/unifapi/internal/operation"
 	"github.com/unifapi/unifapi/internal/share"
 	"github.com/unifapi/unifapi/internal/wire"
 )
@@ -64,48 +65,50 @@ func (c call) do(refusal error) (resp *http.Response, err error) {
 }
 
 // fetch gets the call's answer under c.key. The request is rewindable if it can be.
-func (c call) fetch() (o outcome) {
-	ctx := c.req.Context()
-	// The bill of a request that nobody shares is worth a goroutine only if its caller can leave.
-	mayOutlive := c.table.RunToAnswer && c.meter != nil && ctx.Done() != nil
-	var body []byte
-	var copied bool
-	var id identity
-	if c.shares || mayOutlive {
-		body, copied = wire.CopyBody(c.req)
-	}
-	if copied && c.shares {
-		id = c.identify(body)
-	}
-	if id.shareable || copied && mayOutlive {
-		o = c.await(id, body)
-	} else {
+func (c call) fetch() outcome {
+	o, ok := c.awaitGroup()
+	if !ok {
 		lone := share.NewLone(c.caller())
-		j := &job{Transport: c.Transport, ctx: ctx, party: lone, req: c.req, key: c.key, stop: c.stop}
+		j := &job{Transport: c.Transport, ctx: c.req.Context(), party: lone, req: c.req, key: c.key, stop: c.stop}
 		o.Result = lone.Finish(j.run())
 	}
 	o.key, o.Cause = c.key, deadlineError(o.Cause)
 	return o
 }
 
-// await answers from the cache, or waits for a job that runs on a goroutine of its own.
-func (c call) await(id identity, body []byte) outcome {
+// awaitGroup gets the answer from the cache, or from a job on a goroutine of its own. It
+// reports false if the call has nothing to gain from either.
+func (c call) awaitGroup() (outcome, bool) {
 	ctx := c.req.Context()
-	wire.Close(c.req.Body)
-	if err := c.stop.Interrupted(ctx); err != nil {
-		return failedOutcome(err)
+	// Even with nobody to share it, a metered call may outlive its caller, or take over one that has.
+	mayOutlive := c.table.RunToAnswer && c.meter != nil && (ctx.Done() != nil || c.table.HasAbandoned())
+	if !c.shares && !mayOutlive {
+		return outcome{}, false
 	}
-	if !id.shareable {
-		r := c.table.Private().Await(ctx, c.caller(), share.Request{Run: c.detachedJob(id, body)})
-		if r.Last.Body.TooLarge() { // the rest is still to come, and only while the caller wants it
-			rest := r.Last.Response.Body
-			context.AfterFunc(ctx, func() { wire.Close(rest) })
-		}
-		return outcome{Result: r}
+	body, ok := wire.CopyBody(c.req)
+	if !ok {
+		return outcome{}, false
+	}
+	id := c.identify(body)
+	shared := c.shares && id.repeatable
+	if !shared && !mayOutlive {
+		return outcome{}, false
 	}
 
+	wire.Close(c.req.Body)
+	switch err := c.stop.Interrupted(ctx); {
+	case err != nil:
+		return failedOutcome(err), true
+	case shared:
+		return c.awaitShared(id, body), true
+	}
+	return c.awaitPrivate(id, body), true
+}
+
+// awaitShared gets an answer that identical calls may get too.
+func (c call) awaitShared(id identity, body []byte) outcome {
 	// The item is opened first, so that an answer that arrives while the cache is read is not missed.
-	control := c.cacheControl()
+	ctx, control := c.req.Context(), c.cacheControl()
 	item := c.table.Open(id.key, control.fresh)
 	defer item.Close()
 	hit, store := c.lookUp(id.cacheKey, control)
@@ -115,18 +118,35 @@ func (c call) await(id identity, body []byte) outcome {
 	if hit.Response != nil {
 		return outcome{Result: share.Result{Last: hit}, shared: true, cached: true}
 	}
-	request := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Run: c.detachedJob(id, body), Store: store}
-	return outcome{Result: item.Await(ctx, c.caller(), request), shared: true}
+	r := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Store: store}
+	r.Run = c.detachedJob(body, id.form, true)
+	return outcome{Result: item.Await(ctx, c.caller(), r), shared: true}
+}
+
+// awaitPrivate gets a response that is this call's alone, as the server sent it.
+func (c call) awaitPrivate(id identity, body []byte) outcome {
+	key := id.key
+	if c.cacheControl().fresh || c.req.Header.Get("Accept-Encoding") != "" { // no other call's response will do
+		key = share.Key{}
+	}
+	item := c.table.OpenPrivate(key)
+	defer item.Close()
+	ctx := c.req.Context()
+	r := item.Await(ctx, c.caller(), share.Request{Run: c.detachedJob(body, nil, false)})
+	if r.Last.Body.TooLarge() { // the rest is still to come, and only while the caller wants it
+		rest := r.Last.Response.Body
+		context.AfterFunc(ctx, func() { wire.Close(rest) })
+	}
+	return outcome{Result: r}
 }
 
 // detachedJob returns what makes c's job for a group. The caller may be gone by then, so it
 // keeps nothing of the caller's: not its buffer, and not the channel through which
 // http.Client enforces a Timeout.
-func (c call) detachedJob(id identity, body []byte) func(context.Context, *share.Group) {
+func (c call) detachedJob(body []byte, form *operation.BatchForm, shared bool) func(context.Context, *share.Group) {
 	t, key, template := c.Transport, c.key, c.req.Clone(context.Background())
 	template.Cancel = nil //nolint:staticcheck // http.Client still sets it
-	form, shared := id.form, id.shareable
-	if shared { // the callers may accept different encodings, so all of them get none
+	if shared {           // the callers may accept different encodings, so all of them get none
 		template.Header.Del("Accept-Encoding")
 	}
 	return func(ctx context.Context, g *share.Group) {

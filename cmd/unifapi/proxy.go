@@ -24,7 +24,7 @@ func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
 	if c.MaxWait < 0 || c.MaxCallers < 1 {
 		return exit.Usagef("--max-wait and --max-callers must be above 0")
 	}
-	opts := []unifapi.Option{unifapi.WithBatching()}
+	opts := []unifapi.Option{unifapi.WithBatching(), unifapi.WithRunToAnswer()}
 	if c.MaxWait > 0 {
 		opts = append(opts, unifapi.WithMaxWait(c.MaxWait))
 	}

@@ -53,8 +53,14 @@ type session struct {
 	storeConn io.Closer // the store's file or its Redis client
 }
 
-// close lets go of the store. Every change has been written by then, so an error loses nothing.
+// close waits for the calls whose callers have left, and then lets go of the store. Every
+// change has been written by then, so an error loses nothing.
 func (s *session) close() {
+	slow := time.AfterFunc(time.Second, func() {
+		note("waiting for the answers to calls that are paid for; another signal gives them up")
+	})
+	_ = s.transport.Drain(context.Background()) // the attempt timeout bounds it
+	slow.Stop()
 	_ = s.storeConn.Close()
 }
 

@@ -137,6 +137,7 @@ type ask struct {
 	cancelAfter, stopAfter   time.Duration
 	within, maxWait          time.Duration
 	fresh, store, lone, solo bool
+	soloKey                  Key
 }
 
 // call starts a caller, and returns a wait for an account of its result.
@@ -176,14 +177,16 @@ func (w *world) await(a ask) Result {
 			w.note(&w.stored, string(answer.Body.Data))
 		}
 	}
-	switch {
-	case a.lone:
+	if a.lone {
 		lone := NewLone(c)
 		return lone.Finish(w.run(ctx, lone))
-	case a.solo:
-		return w.Private().Await(ctx, c, r)
 	}
-	item := w.Open(sha256.Sum256([]byte(a.id)), a.fresh)
+	var item *Item
+	if a.solo {
+		item = w.OpenPrivate(a.soloKey)
+	} else {
+		item = w.Open(sha256.Sum256([]byte(a.id)), a.fresh)
+	}
 	defer item.Close()
 	return item.Await(ctx, c, r)
 }

@@ -62,7 +62,7 @@ type member struct {
 	owed envelope.Bill
 }
 
-// Close ends a caller's use of an item from [Table.Open].
+// Close ends a caller's use of the item.
 func (it *Item) Close() {
 	it.table.mu.Lock()
 	defer it.table.mu.Unlock()

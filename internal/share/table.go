@@ -43,9 +43,29 @@ func (t *Table) Open(key Key, fresh bool) *Item {
 	return it
 }
 
-// Private returns an item that no other caller can open. It needs no closing. Its response
-// is left as it came, for its one caller to read and close.
-func (t *Table) Private() *Item { return &Item{table: t, private: true} }
+// OpenPrivate returns an item for one caller, who must close it. Its response is left as it
+// came, for that caller to read. Unless key is zero, the item may be one that another caller
+// opened with that key, and has abandoned.
+func (t *Table) OpenPrivate(key Key) *Item {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for g := range t.abandoned {
+		for _, it := range g.items {
+			if it.private && it.key == key && key != (Key{}) && it.holders == 0 {
+				it.holders++
+				return it
+			}
+		}
+	}
+	return &Item{table: t, key: key, private: true, holders: 1}
+}
+
+// HasAbandoned reports whether any job is running on with no caller.
+func (t *Table) HasAbandoned() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.abandoned) > 0
+}
 
 // Drain waits until no job is abandoned and no answer is being stored. If ctx ends first,
 // it cancels those jobs and returns ctx's error.

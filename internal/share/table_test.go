@@ -92,6 +92,15 @@ func TestAnAbandonedJob(t *testing.T) {
 		want(t, w.call(ask{fresh: true}), "1.1s "+paid)
 		w.wantAsked(t, "", "")
 	})
+	inWorld(t, "of a private item is taken over by one caller, and only under its key", func(t *testing.T, w *world) {
+		w.RunToAnswer = true
+		w.call(ask{solo: true, soloKey: Key{1}, cancelAfter: 100 * ms})()
+		other := w.call(ask{solo: true, soloKey: Key{2}})
+		first, second := w.call(ask{solo: true, soloKey: Key{1}}), w.call(ask{solo: true, soloKey: Key{1}})
+		want(t, other, "1.1s "+paid)
+		want(t, first, "1s "+paid)
+		want(t, second, "1.1s "+paid)
+	})
 	inWorld(t, "makes no retry", func(t *testing.T, w *world) {
 		w.refuseFirst(1)
 		abandon(w, "")

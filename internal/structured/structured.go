@@ -113,8 +113,15 @@ func repeatsPlainFields(header http.Header, policies []Policy) bool {
 	if len(lines) != 1 || len(policies) != 1 || len(limit) != 1 || len(remaining) != 1 || len(reset) != 1 {
 		return false
 	}
-	return lines[0] == `"`+policies[0].name+`";r=`+remaining[0]+";t="+reset[0] &&
-		limit[0] == strconv.Itoa(int(policies[0].Limit)) && !strings.Contains(reset[0], ".")
+	rest := lines[0]
+	for _, part := range [...]string{`"`, policies[0].name, `";r=`, remaining[0], ";t=", reset[0]} {
+		if !strings.HasPrefix(rest, part) {
+			return false
+		}
+		rest = rest[len(part):]
+	}
+	n, err := strconv.ParseUint(limit[0], 10, 53)
+	return rest == "" && err == nil && float64(n) == policies[0].Limit && !strings.Contains(reset[0], ".")
 }
 
 // httpsfv checks the syntax of a structured field. These check types and signs.
