@@ -369,3 +369,46 @@ func TestProxyMaxCreditsHoldsForAllKeysTogether(t *testing.T) {
 	p.get("/x/users/1", adasKey).want(200, "") // the cache is free
 	wantServed(t, api, 3)
 }
+
+func TestProxyFinishesTheCallOfACallerThatHangsUp(t *testing.T) {
+	// start returns a proxy whose caller has hung up on a call that is answered at release.
+	start := func(t *testing.T, flags ...string) (p *runningProxy, api *unifapitest.Server, release func()) {
+		arrived, released := make(chan struct{}, 2), make(chan struct{})
+		api = proxiedAPI(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			arrived <- struct{}{}
+			select {
+			case <-released:
+				unifapitest.Reply(w, r, "the answer")
+			case <-r.Context().Done():
+			}
+		})})
+		p = startProxy(t, api.URL, flags...)
+		caller := p.send("GET /slow", "", adasKey)
+		<-arrived
+		caller.hangUp()
+		caller.answer().wantError(502, "network_error", "may have been billed")
+		return p, api, func() { close(released) }
+	}
+	t.Run("and its retry gets the answer", func(t *testing.T) {
+		p, api, release := start(t, "--cache", "1h")
+		retry := p.send("GET /slow", "", adasKey)
+		release()
+		retry.answer().want(200, "the answer")
+		wantServed(t, api, 1)
+	})
+	t.Run("with no cache too, and before it exits", func(t *testing.T) {
+		if runtime.GOOS == "windows" {
+			t.Skip("Windows has no SIGTERM")
+		}
+		t.Parallel()
+		p, api, release := start(t)
+		if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+			t.Fatal(err)
+		}
+		p.awaitNote("calls that are paid for")
+		release()
+		if err := p.cmd.Wait(); err != nil || api.Counts().Charged != 1 {
+			t.Errorf("the proxy ended with %v, and the server saw %+v", err, api.Counts())
+		}
+	})
+}

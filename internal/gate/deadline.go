@@ -80,7 +80,7 @@ func (t *timing) needs(w *waiter, c Caller, waitsForRound bool) time.Duration {
 
 // earliest is the soonest that w can be sent.
 func (g *Gate) earliest(now time.Time, view ledger.View, w *waiter) time.Time {
-	at := latest(now.Add(view.Earliest(g.queue.ahead(w))), w.Lane.health.closedUntil())
+	at := latest(now.Add(view.Earliest(g.queue.surelyAhead(w))), w.Lane.health.closedUntil())
 	if lane := w.Lane; lane.Interval > 0 {
 		next := latest(now, lane.lastSent.Add(lane.Interval))
 		gaps := min(float64(g.queue.ahead(w))*float64(lane.Interval), 1<<62)
@@ -107,7 +107,7 @@ func (g *Gate) dismissIfLate(now time.Time, view ledger.View, w *waiter) {
 	}
 	at := g.earliest(now, view, w)
 	late := func(c Caller) error {
-		if !c.TooLate(at, g.timing.needs(w, c, view.Earliest(g.queue.ahead(w)) > 0)) {
+		if !c.TooLate(at, g.timing.needs(w, c, view.Earliest(g.queue.surelyAhead(w)) > 0)) {
 			return nil
 		}
 		if view.Closed && view.Earliest(0) == 0 { // an answer might have shown room, but none came

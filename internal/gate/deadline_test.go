@@ -101,7 +101,7 @@ func (t *taper) Gap(_ ledger.View, urgent bool) time.Duration {
 
 func TestTiming(t *testing.T) {
 	since := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
-	w := &waiter{Request: Request{Lane: new(Lane), Caller: Caller{Since: since, Deadline: since.Add(100 * sec)}}}
+	w := &waiter{Request: Request{Lane: new(Lane)}, Caller: Caller{Since: since, Deadline: since.Add(100 * sec)}}
 	for name, c := range map[string]struct {
 		outcome        ledger.Outcome
 		took           []time.Duration
@@ -118,7 +118,7 @@ func TestTiming(t *testing.T) {
 		for _, took := range c.took {
 			timing.note("", took, c.outcome)
 		}
-		if urgent, cutoff := timing.urgentAt(w).Sub(since), timing.cutoff(w, w.Caller, false).Sub(since); urgent != c.urgent || cutoff != c.cutoff {
+		if urgent, cutoff := timing.urgentAt(w).Sub(since), w.cutoff(timing.needs(w, w.Caller, false)).Sub(since); urgent != c.urgent || cutoff != c.cutoff {
 			t.Errorf("%s: urgent at %v and cut off at %v, want %v and %v", name, urgent, cutoff, c.urgent, c.cutoff)
 		}
 	}

@@ -40,6 +40,7 @@ func (g *Gate) plan(w *waiter) plan {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now, lane := time.Now(), w.Lane
+	g.queue.setTaking(w, false)
 	p.alarm = now.Add(ledger.LongestHold)
 	remind := func(at time.Time) {
 		if at.Before(p.alarm) {
@@ -81,7 +82,7 @@ func (g *Gate) plan(w *waiter) plan {
 	case lane.front() == w && now.Before(lane.heldUntil):
 		remind(lane.heldUntil)
 	}
-	w.taking = p.mayTake && lane.Interval > 0 && view.Recheck == 0
+	g.queue.setTaking(w, p.mayTake && view.Recheck == 0)
 	p.atLeast = g.earliest(now, view, w).Sub(now)
 	return p
 }

@@ -49,7 +49,7 @@ type waiter struct {
 	Caller  // the first of its party that is due
 	element *list.Element
 	rank    int  // see queue.ahead
-	taking  bool // it has waited out its lane's Interval, so no retry may go before it
+	taking  bool // it is about to take a slot that the budget shows free
 	wake    chan struct{}
 	err     error // why the queue threw it out
 }
@@ -69,6 +69,7 @@ type queue struct {
 	length    int
 	lastPlace Place
 	departed  int // how many waiters have left
+	taking    int // how many are taking a slot
 }
 
 // group says which calls count as being ahead of each other: those whose lanes have the
@@ -89,6 +90,20 @@ func (l *Lane) passable(now time.Time) bool {
 // ahead is the least number of calls that w waits for. It assumes that every waiter that
 // has left since w was ranked was ahead of w.
 func (q *queue) ahead(w *waiter) int { return max(w.rank-q.departed, 0) }
+
+// surelyAhead is ahead, less the waiters that are taking a slot. The budget may already show
+// their slots as spent, and they must not count twice toward failing w.
+func (q *queue) surelyAhead(w *waiter) int { return max(q.ahead(w)-q.taking, 0) }
+
+func (q *queue) setTaking(w *waiter, taking bool) {
+	if w.taking {
+		q.taking--
+	}
+	if taking {
+		q.taking++
+	}
+	w.taking = taking
+}
 
 // rerank ranks each waiter afresh, in order, and then lets visit remove it.
 func (q *queue) rerank(visit func(*waiter)) {
@@ -139,9 +154,10 @@ func (q *queue) push(w *waiter) {
 	if last := w.element.Prev(); !w.Retry || last == nil || *last.Value.(*waiter).Place < *w.Place {
 		return
 	}
-	// A retry goes back to its old place, which is near the front.
+	// A retry goes back to its old place, which is near the front. But it does not pass a
+	// waiter that has waited out the lane's Interval.
 	for e := lane.waiters.Front(); e != w.element; e = e.Next() {
-		if other := e.Value.(*waiter); *other.Place > *w.Place && !other.taking {
+		if other := e.Value.(*waiter); *other.Place > *w.Place && (!other.taking || lane.Interval == 0) {
 			lane.waiters.MoveBefore(w.element, e)
 			w.rank = other.rank
 			other.signal() // if it led the lane, it gives up its turn for a permit
@@ -159,6 +175,7 @@ func (q *queue) remove(w *waiter) {
 	wasFront := lane.front() == w
 	lane.waiters.Remove(w.element)
 	w.element = nil
+	q.setTaking(w, false)
 	q.departed++
 	q.length--
 	if lane.waiters.Len() == 0 {

@@ -122,7 +122,7 @@ func TestOnWait(t *testing.T) {
 				var got []time.Duration
 				time.AfterFunc(sec/2, g.Wake)
 				for range 2 {
-					slot, _ := g.Acquire(t.Context(), Request{Lane: lane(ms, 0), Place: new(Place), OnWait: func(d time.Duration) { got = append(got, d.Round(ms)) }})
+					slot, _ := g.Acquire(t.Context(), Request{Party: Caller{Since: time.Now()}, Lane: lane(ms, 0), Place: new(Place), OnWait: func(d time.Duration) { got = append(got, d.Round(ms)) }})
 					g.Release(slot, spent)
 				}
 				if !slices.Equal(got, c.want) {
