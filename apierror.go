@@ -127,18 +127,22 @@ type annotation struct {
 	// key and header hold the keys that were sent, which a server may quote.
 	key    credential
 	header http.Header
-	body   wire.Body // of a failure
+	body   wire.Body // if it was held, as a failure's always is
 }
 
 type annotationKey struct{}
 
-// annotate gives resp a Request that is req with an annotation, and with no key added.
+// typedKey marks the context of a typed call, which may make an error even of a success.
+type typedKey struct{}
+
+// annotate sets resp's Request to req, which has no key added. It adds an annotation if an
+// error can be made of resp.
 func annotate(resp *http.Response, req *http.Request, key credential, body wire.Body) {
-	a := &annotation{key: key, header: req.Header}
-	if !isSuccess(resp.StatusCode) {
-		a.body = body
+	resp.Request = req
+	if !isSuccess(resp.StatusCode) || req.Context().Value(typedKey{}) != nil {
+		a := &annotation{key: key, header: req.Header, body: body}
+		resp.Request = req.WithContext(context.WithValue(req.Context(), annotationKey{}, a))
 	}
-	resp.Request = req.WithContext(context.WithValue(req.Context(), annotationKey{}, a))
 }
 
 // annotationOf returns nil for a response that did not come through a Transport.

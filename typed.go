@@ -95,7 +95,7 @@ type decoded[T any] struct {
 
 // fetchAnswer makes one call. If it succeeds, the answer has data.
 func fetchAnswer[T any](ctx context.Context, c *http.Client, r typedRequest) (decoded[T], error) {
-	req, err := r.build(ctx)
+	req, err := r.build(context.WithValue(ctx, typedKey{}, true))
 	if err != nil {
 		return decoded[T]{}, notSent(err)
 	}

@@ -83,13 +83,14 @@ func (g *Gate) Acquire(ctx context.Context, r Request) (Slot, error) {
 	if err := r.Stop.Interrupted(ctx); err != nil {
 		return Slot{}, err
 	}
-	w := &waiter{Request: r}
 	// With nobody to wait for, concurrent calls need not wait for each other.
-	if claim, alone := g.arrive(w); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
-		if ticket, ok := g.take(w, claim); ok {
-			return g.admit(w, ticket), nil
+	arrival := waiter{Request: r}
+	if claim, alone := g.arrive(&arrival); alone && r.Lane.Spacer.Gap(g.budget.View(claim), false) == 0 {
+		if ticket, ok := g.take(&arrival, claim); ok {
+			return g.admit(&arrival, ticket), nil
 		}
 	}
+	w := new(arrival) // only a call that has to queue needs one on the heap
 	g.locked(func() { g.queue.push(w) })
 	defer g.locked(func() { g.queue.remove(w) })
 	return g.wait(ctx, w)
