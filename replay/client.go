@@ -91,15 +91,15 @@ func Client(t testing.TB, path string, opts ...Option) *http.Client {
 	case mode == "all" || mode == "1" && missing:
 		return recordingClient(t, path, opts)
 	case missing:
-		t.Fatalf("replay: there is no recording at %s; to make it with real, paid calls, set %s and run: %s=1 go test ./...",
-			path, keyVariable, recordVariable)
+		t.Fatalf("replay: there is no recording at %s; to make it with real, paid calls, "+
+			"set %s and run: %s=1 go test ./...", path, keyVariable, recordVariable)
 	}
 	player, err := Load(path, opts...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return unifapi.NewClient(replayKey, append(newConfig(opts).client,
-		unifapi.WithTransport(stock.Tape{RoundTripper: newStrictPlayer(t, player), Playing: true}), unifapi.WithPrivatePacer())...)
+	transport := unifapi.WithTransport(stock.Tape{RoundTripper: newStrictPlayer(t, player), Playing: true})
+	return unifapi.NewClient(replayKey, append(newConfig(opts).client, transport, unifapi.WithPrivatePacer())...)
 }
 
 // inProgress maps each file that is being recorded to the name of its test.
@@ -120,7 +120,7 @@ func recordingClient(t testing.TB, path string, opts []Option) *http.Client {
 	t.Cleanup(func() {
 		defer inProgress.Delete(path)
 		if _, err := os.Stat(path); err == nil && recorder.state().untouched() {
-			return // as when -run skips the subtests that make the calls
+			return // keep the earlier file, as -run may have skipped the subtests that make the calls
 		}
 		// Cleanups run before a panicking test is marked as failed.
 		if t.Failed() || t.Skipped() || bytes.Contains(debug.Stack(), []byte("\npanic(")) {
@@ -143,7 +143,7 @@ func salvage(r *Recorder) string {
 	state := r.state()
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	if len(state.exchanges) == 0 {
+	if len(state.entries) == 0 {
 		return ""
 	}
 	dir, err := os.MkdirTemp("", "unifapi-replay")

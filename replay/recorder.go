@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -15,10 +16,11 @@ import (
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/stock"
+	"github.com/unifapi/unifapi/replay/internal/har"
 )
 
-// Recorder is an [http.RoundTripper] that notes each exchange, and writes them
-// all when it is closed. It is safe for concurrent use.
+// Recorder is an [http.RoundTripper] that notes each request and its response, and
+// writes them all when it is closed. It is safe for concurrent use.
 //
 // The caller gets the real responses. The file gets no credential header, no
 // cookie, and no key wherever its text recurs. A request with a key of under 8
@@ -36,17 +38,17 @@ type Recorder struct {
 
 type recording struct {
 	hooks []func(field, text string) string
-	size  tally
+	size  har.Tally
 
-	mu        sync.Mutex
-	exchanges []exchange // in the order of their responses
-	keys      []string
-	pending   int
+	mu       sync.Mutex
+	entries  []har.Entry // in the order of their responses
+	keys     []string
+	inFlight int
 	// unanswered holds, by request, the errors that no retry has followed.
 	unanswered map[string][]error
-	failure    error
+	failure    error // the first reason not to write the file
 	closed     bool
-	outcome    error // of Close
+	closeErr   error
 }
 
 // Record returns a Recorder that sends through next, or through the unifapi
@@ -54,19 +56,15 @@ type recording struct {
 // [unifapi.WithTransport], so that it sees each attempt and the key to hide.
 // A relative path starts from the working directory at the time of this call.
 func Record(path string, next http.RoundTripper, opts ...Option) *Recorder {
-	state := &recording{unanswered: map[string][]error{}, hooks: newConfig(opts).hooks}
-	if absolute, err := filepath.Abs(path); err != nil {
-		state.failure = err
-	} else {
-		path = absolute
-	}
-	return &Recorder{path: path, next: next, state: func() *recording { return state }}
+	absolute, err := filepath.Abs(path)
+	state := &recording{hooks: newConfig(opts).hooks, unanswered: map[string][]error{}, failure: err}
+	return &Recorder{path: cmp.Or(absolute, path), next: next, state: func() *recording { return state }}
 }
 
 // RoundTrip implements [http.RoundTripper]. It reads each body whole.
 func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	state := r.state()
-	e, body, err := readRequest(req, &state.size)
+	e, err := readRequest(req, &state.size)
 	if _, above := r.next.(*unifapi.Transport); above || req.URL.Host == "" {
 		err = fmt.Errorf("replay: the recorder belongs beneath the client, through unifapi.WithTransport, "+
 			"where it sees the key and the full URL (%w)", unifapi.ErrNotSent)
@@ -78,42 +76,41 @@ func (r *Recorder) RoundTrip(req *http.Request) (*http.Response, error) {
 		state.fail(err)
 		return nil, err
 	}
-	resp, err := r.send(req, body, &e)
+	resp, err := r.send(req, &e)
 	state.end(e, stock.IsRetry(req.Context()), err)
 	return resp, err
 }
 
 // send makes the call, and completes e with its response.
-func (r *Recorder) send(req *http.Request, body []byte, e *exchange) (*http.Response, error) {
+func (r *Recorder) send(req *http.Request, e *har.Entry) (*http.Response, error) {
 	out := *req
 	if req.Body != nil && req.Body != http.NoBody {
-		out.Body = io.NopCloser(bytes.NewReader(body))
+		out.Body = io.NopCloser(bytes.NewReader(e.Request.Wire()))
 	}
 	resp, err := stock.Or(r.next).RoundTrip(&out)
 	if err != nil {
 		return nil, err
 	}
 	state, live := r.state(), cmp.Or[io.ReadCloser](resp.Body, http.NoBody)
-	if body, err = state.size.readAll(live); err == nil {
-		e.response, err = newMessage(resp.Header, body, &state.size)
-	}
+	e.Response, err = har.ReadMessage(resp.Header, live, &state.size)
+	read := bytes.NewReader(e.Response.Wire())
 	if err == nil {
-		err = state.size.add(e.overhead())
+		err = state.size.Add(e.Overhead())
 	}
-	if errors.Is(err, errTooLarge) {
+	if errors.Is(err, har.ErrTooLarge) {
 		// The call was paid for, so its caller gets what was read and then the rest.
 		state.fail(err)
 		resp.Body = struct {
 			io.Reader
 			io.Closer
-		}{io.MultiReader(bytes.NewReader(body), live), live}
+		}{io.MultiReader(read, live), live}
 		return resp, nil
 	}
 	_ = live.Close()
 	if err != nil {
 		return nil, fmt.Errorf("replay: reading the response body: %w", err)
 	}
-	e.status, resp.Body = resp.StatusCode, io.NopCloser(bytes.NewReader(body))
+	e.Status, resp.Body = resp.StatusCode, io.NopCloser(read)
 	return resp, nil
 }
 
@@ -124,7 +121,7 @@ func (r *Recorder) Close() error {
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	if state.closed {
-		return state.outcome
+		return state.closeErr
 	}
 	state.closed = true
 	err := state.failure
@@ -134,60 +131,61 @@ func (r *Recorder) Close() error {
 	switch {
 	case err != nil:
 		err = errors.New(newScrubber(state.keys, state.hooks).url(err.Error()))
-	case state.pending > 0:
-		err = fmt.Errorf("%d calls are still in flight", state.pending)
+	case state.inFlight > 0:
+		err = fmt.Errorf("%d calls are still in flight", state.inFlight)
 	default:
-		err = state.write(r.path, new(tally))
+		err = state.write(r.path, new(har.Tally))
 	}
 	if err != nil {
-		state.outcome = fmt.Errorf("replay: %s was not written: %w", r.path, err)
+		state.closeErr = fmt.Errorf("replay: %s was not written: %w", r.path, err)
 	}
-	return state.outcome
+	return state.closeErr
 }
 
+// begin admits a request that carries keys, or says why it must not be sent.
 func (r *recording) begin(keys []string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
 		return fmt.Errorf("replay: the recorder is closed (%w)", unifapi.ErrNotSent)
 	}
-	if err := r.size.add(0); err != nil {
+	if err := r.size.Add(0); err != nil {
 		return fmt.Errorf("replay: %w (%w)", err, unifapi.ErrNotSent)
 	}
 	for _, key := range keys {
 		if len(key) < apikey.MinLength {
-			return fmt.Errorf("replay: the key is too short to scrub without corrupting bodies; use one of at least %d bytes (%w)",
-				apikey.MinLength, unifapi.ErrNotSent)
+			return fmt.Errorf("replay: the key is too short to scrub without corrupting bodies; "+
+				"use one of at least %d bytes (%w)", apikey.MinLength, unifapi.ErrNotSent)
 		}
 		if !slices.Contains(r.keys, key) {
 			r.keys = append(r.keys, key)
 		}
 	}
-	r.pending++
+	r.inFlight++
 	return nil
 }
 
-// end notes how a request ended. A retry makes up for one that got no response.
-func (r *recording) end(e exchange, retry bool, err error) {
+// end notes how a request ended. A retry cancels the error of the attempt before it.
+func (r *recording) end(e har.Entry, retry bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	request := fmt.Sprintf("%s %s %x", e.method, e.url, sha256.Sum256(e.request.body))
+	request := fmt.Sprintf("%s %s %x", e.Method, e.URL, sha256.Sum256(e.Request.Body))
 	if earlier := r.unanswered[request]; retry && len(earlier) > 0 {
 		r.unanswered[request] = earlier[1:]
 	}
 	if err != nil {
-		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s %s failed: %w", e.method, e.url, err))
+		r.unanswered[request] = append(r.unanswered[request], fmt.Errorf("%s %s failed: %w", e.Method, e.URL, err))
 	}
-	r.pending--
-	if e.status != 0 {
-		r.exchanges = append(r.exchanges, e)
+	r.inFlight--
+	if e.Status != 0 {
+		r.entries = append(r.entries, e)
 	}
 }
 
 func (r *recording) untouched() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.exchanges) == 0 && r.pending == 0 && r.failure == nil && len(r.unanswered) == 0
+	return len(r.entries) == 0 && r.inFlight == 0 && r.failure == nil && len(r.unanswered) == 0
 }
 
 func (r *recording) fail(err error) {
@@ -196,20 +194,23 @@ func (r *recording) fail(err error) {
 	r.failure = cmp.Or(r.failure, err)
 }
 
-// write scrubs only now, when every key is known. It sorts by request, so that
-// the order of goroutines leaves no mark on the file; repeats keep their order.
+// write scrubs the entries, which must wait until every key is known. It sorts them by
+// request, so that the file does not depend on the order of goroutines. Repeats keep their order.
 func (r *recording) write(path string, limit io.Writer) error {
 	s := newScrubber(r.keys, r.hooks)
-	all := make([]identified, len(r.exchanges))
-	for i, e := range r.exchanges {
-		unsafe := s.check(e)
-		e = s.exchange(e)
-		id, err := e.identity()
-		if err = cmp.Or(unsafe, err); err != nil {
-			return fmt.Errorf("%s %s: %w", e.method, e.url, err)
+	repeats := map[identity][]har.Entry{}
+	for _, live := range r.entries {
+		e := s.entry(live)
+		id, err := identify(e)
+		if err := cmp.Or(s.check(live), err); err != nil {
+			return fmt.Errorf("%s %s: %w", e.Method, e.URL, err)
 		}
-		all[i] = identified{e, id}
+		repeats[id] = append(repeats[id], e)
 	}
-	slices.SortStableFunc(all, func(a, b identified) int { return slices.Compare(a.id[:], b.id[:]) })
-	return writeFile(path, all, limit)
+	var sorted []har.Entry
+	byParts := func(a, b identity) int { return slices.Compare(a[:], b[:]) }
+	for _, id := range slices.SortedFunc(maps.Keys(repeats), byParts) {
+		sorted = append(sorted, repeats[id]...)
+	}
+	return har.Write(path, sorted, limit)
 }

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/unifapi/unifapi/internal/apikey"
 	"github.com/unifapi/unifapi/internal/coding"
+	"github.com/unifapi/unifapi/replay/internal/har"
 )
 
 // keyMark stands where the text of a key was.
@@ -22,34 +24,49 @@ const keyMark = apikey.Redacted + "-KEY"
 // secretHeaders are hidden whole, in requests and responses.
 var secretHeaders = append([]string{"Proxy-Authorization", "Cookie", "Set-Cookie"}, apikey.Headers...)
 
-// scrubber makes the one form of an exchange that is both stored and looked
-// up, so that hiding a secret cannot break matching.
+// scrubber hides secrets. A request is stored and looked up in the same scrubbed form,
+// so hiding a secret cannot break matching.
 type scrubber struct {
-	given []string       // the keys that it was made for
-	keys  *regexp.Regexp // matches those and the one in the environment; nil for none
-	hooks []func(field, text string) string
+	keys    []string
+	pattern *regexp.Regexp // matches keys and the key in the environment; nil if there is none
+	hooks   []func(field, text string) string
 }
 
-// newScrubber hides keys, and the one in the environment.
-func newScrubber(keys []string, hooks []func(field, text string) string) scrubber {
-	return scrubber{keys, apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
+func newScrubber(keys []string, hooks []func(field, text string) string) *scrubber {
+	return &scrubber{keys, apikey.Pattern(append(slices.Clip(keys), apikey.Bare(os.Getenv(keyVariable)))), hooks}
 }
 
-func (s scrubber) hideKeys(text []byte) []byte { return apikey.Replace(text, s.keys, keyMark) }
+// keysIn returns the keys that an export holds in the clear. Scrubbing them keeps them out
+// of errors, and lets a request with another key match. A browser's export can hold many
+// long tokens, and searching for them takes memory, so it returns the shortest, up to 32 KiB.
+func keysIn(entries []*har.Entry) []string {
+	var keys []string
+	for _, e := range entries {
+		keys = append(keys, apikey.In(e.Request.Header)...)
+	}
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+	room := 32 << 10
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool {
+		room -= len(key)
+		return room < 0 || key == apikey.Redacted
+	})
+}
 
-func (s scrubber) runHooks(field, text string) string {
+func (s *scrubber) hideKeys(text []byte) []byte { return apikey.Replace(text, s.pattern, keyMark) }
+
+func (s *scrubber) runHooks(field, text string) string {
 	for _, hook := range s.hooks {
 		text = hook(field, text)
 	}
 	return text
 }
 
-func (s scrubber) text(field, text string) string {
+func (s *scrubber) text(field, text string) string {
 	return s.runHooks(field, string(s.hideKeys([]byte(text))))
 }
 
 // body is like text, but copies a body only where it must, as one can be huge.
-func (s scrubber) body(body []byte) []byte {
+func (s *scrubber) body(body []byte) []byte {
 	body = s.hideKeys(body)
 	if len(s.hooks) == 0 {
 		return body
@@ -60,8 +77,8 @@ func (s scrubber) body(body []byte) []byte {
 	return body
 }
 
-func (s scrubber) exchange(e exchange) exchange {
-	e.url, e.request, e.response = s.url(e.url), s.message(e.request), s.message(e.response)
+func (s *scrubber) entry(e har.Entry) har.Entry {
+	e.URL, e.Request, e.Response = s.url(e.URL), s.message(e.Request), s.message(e.Response)
 	return e
 }
 
@@ -70,7 +87,7 @@ var escapedPart = regexp.MustCompile(`[^/?&=]*[%+][^/?&=]*`)
 
 // url scrubs raw, and then each escaped part of it in its unescaped form, since a
 // hook looks for a secret as plain text.
-func (s scrubber) url(raw string) string {
+func (s *scrubber) url(raw string) string {
 	raw = s.text("url", raw)
 	if len(s.hooks) == 0 {
 		return raw
@@ -88,21 +105,22 @@ func (s scrubber) url(raw string) string {
 }
 
 // check says why e cannot be stored safely.
-func (s scrubber) check(e exchange) error {
-	for _, m := range []message{e.request, e.response} {
-		if m.opaque {
-			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets", coding.Names(m.header))
+func (s *scrubber) check(e har.Entry) error {
+	for _, m := range []har.Message{e.Request, e.Response} {
+		if m.Opaque {
+			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets",
+				coding.Names(m.Header))
 		}
-		if hidden := s.hideKeys(m.body); !bytes.Equal(hidden, m.body) && json.Valid(m.body) && !json.Valid(hidden) {
+		if hidden := s.hideKeys(m.Body); !bytes.Equal(hidden, m.Body) && json.Valid(m.Body) && !json.Valid(hidden) {
 			return errors.New("the key is so short or plain that scrubbing it would corrupt the body")
 		}
 	}
 	return nil
 }
 
-func (s scrubber) message(m message) message {
-	header := make(http.Header, len(m.header))
-	for name, values := range m.header {
+func (s *scrubber) message(m har.Message) har.Message {
+	header := make(http.Header, len(m.Header))
+	for name, values := range m.Header {
 		name = http.CanonicalHeaderKey(name)
 		for _, value := range values {
 			if slices.Contains(secretHeaders, name) {
@@ -111,9 +129,9 @@ func (s scrubber) message(m message) message {
 			header[name] = append(header[name], s.text(name, value))
 		}
 	}
-	if len(m.body) > 0 {
-		m.setBody(s.body(m.body))
+	if len(m.Body) > 0 {
+		m.SetBody(s.body(m.Body))
 	}
-	m.header = header
+	m.Header = header
 	return m
 }

@@ -28,8 +28,8 @@ func newStrictPlayer(t testing.TB, player *Player) *strictPlayer {
 	return s
 }
 
-// RoundTrip excuses one kind of miss: the client's own retry of a 429 or 5xx that
-// the recorded call gave up on. The caller then gets that response, as it did live.
+// RoundTrip excuses one kind of miss. If the recorded call gave up on a 429 or 5xx, the
+// client's retry of it finds no entry, and the caller gets that response as it did live.
 func (s *strictPlayer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := s.player.RoundTrip(req)
 	m, missed := errors.AsType[miss](err)

@@ -1,4 +1,4 @@
-package replay
+package har
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ func (r *reader) attachment(name string) ([]byte, error) {
 	}
 	body, err := r.readInFolder(name)
 	switch {
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, ErrTooLarge):
 		return nil, err
 	case err != nil:
 		return nil, fault(fmt.Sprintf("its attached file %.200q cannot be read: %.300v", name, err))

@@ -1,4 +1,4 @@
-package replay
+package har
 
 import (
 	"bytes"
@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
+const byteOrderMark = "\uFEFF"
+
 // Unlike mime.ParseMediaType, this finds the charset beside a malformed parameter.
 var charsetParameter = regexp.MustCompile(`(?i);\s*charset\s*=\s*["']?([^\s;,"']+)`)
 
@@ -27,9 +29,9 @@ func charsetOf(contentType string) string {
 	return strings.ToLower(match[1])
 }
 
-// encodeText turns text that an export holds as UTF-8 back into the bytes of its
-// charset. length is how many there were, if it is above 0.
-func encodeText(text []byte, charset string, length int, size *tally) ([]byte, error) {
+// toCharset turns text that an export holds as UTF-8 back into the bytes of its charset.
+// stated is the length of those bytes, or at most 0 if the export does not say.
+func toCharset(text []byte, charset string, stated int, size *Tally) ([]byte, error) {
 	// Browsers and proxies read some labels differently, such as iso-8859-1.
 	web, _ := htmlindex.Get(charset)
 	iana, _ := ianaindex.IANA.Encoding(charset)
@@ -37,25 +39,25 @@ func encodeText(text []byte, charset string, length int, size *tally) ([]byte, e
 		if enc == nil || enc == encoding.Replacement {
 			continue
 		}
-		var encodedLength tally
-		_, err := io.Copy(&encodedLength, transform.NewReader(bytes.NewReader(text), enc.NewEncoder()))
-		if errors.Is(err, errTooLarge) {
+		var source io.Reader = bytes.NewReader(text)
+		length, err := io.Copy(new(Tally), transform.NewReader(bytes.NewReader(text), enc.NewEncoder()))
+		if errors.Is(err, ErrTooLarge) {
 			return nil, err
 		} else if err != nil {
 			continue
 		}
-		// Decoding dropped any byte order mark. The length shows whether there was
-		// one; failing that, plain "utf-16" needs one to tell its byte order.
-		const mark, markLength = "\uFEFF", 2
-		n, source := int(encodedLength.total.Load()), io.Reader(bytes.NewReader(text))
-		if strings.HasPrefix(charset, "utf-16") && !bytes.HasPrefix(text, []byte(mark)) && (length == n+markLength || charset == "utf-16" && length != n) {
-			n, source = n+markLength, io.MultiReader(strings.NewReader(mark), source)
+		// The tool dropped any byte order mark, which takes 2 bytes. Put it back if just those
+		// are missing. Plain "utf-16" needs one, so there only an exact length rules it out.
+		hadMark := int64(stated) == length+2 || charset == "utf-16" && int64(stated) != length
+		if hadMark && strings.HasPrefix(charset, "utf-16") && !bytes.HasPrefix(text, []byte(byteOrderMark)) {
+			length, source = length+2, io.MultiReader(strings.NewReader(byteOrderMark), source)
 		}
-		return size.readSized(transform.NewReader(source, enc.NewEncoder()), int64(n))
+		return size.readSized(transform.NewReader(source, enc.NewEncoder()), length)
 	}
 	// Under a label such as "binary" or "utf8mb4", ASCII is still ASCII.
-	if !strings.HasPrefix(charset, "utf-") && !bytes.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		return text, size.add(len(text))
+	isASCII := !bytes.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
+	if isASCII && !strings.HasPrefix(charset, "utf-") {
+		return text, size.Add(len(text))
 	}
 	return nil, fault(fmt.Sprintf("the text cannot be written in its charset, %.40q", charset))
 }

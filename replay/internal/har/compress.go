@@ -1,4 +1,4 @@
-package replay
+package har
 
 import (
 	"bytes"
@@ -37,7 +37,7 @@ func compress(header http.Header, data []byte) []byte {
 }
 
 // decompressTo undoes the encodings that header names, and counts the result.
-func decompressTo(w io.Writer, header http.Header, data []byte, size *tally) error {
+func decompressTo(w io.Writer, header http.Header, data []byte, size *Tally) error {
 	r, err := coding.NewReader(header, bytes.NewReader(data))
 	if err == nil {
 		_, err = io.Copy(io.MultiWriter(size, w), r)
@@ -47,24 +47,12 @@ func decompressTo(w io.Writer, header http.Header, data []byte, size *tally) err
 
 // decompress measures the result before it keeps any, so that data that expands
 // past the limit takes no memory.
-func decompress(header http.Header, data []byte, size *tally) ([]byte, error) {
-	var length tally
+func decompress(header http.Header, data []byte, size *Tally) ([]byte, error) {
+	var length Tally
 	if err := decompressTo(&length, header, data, size); err != nil {
 		return nil, err
 	}
 	body := bytes.NewBuffer(make([]byte, 0, length.total.Load()))
-	err := decompressTo(body, header, data, new(tally))
+	err := decompressTo(body, header, data, new(Tally))
 	return body.Bytes(), err
-}
-
-// setBody replaces the body, and encodes it for the wire as the old one was.
-func (m *message) setBody(body []byte) {
-	switch {
-	case m.wire == nil || bytes.Equal(body, m.body):
-	case m.opaque:
-		m.wire = body
-	default:
-		m.wire = compress(m.header, body)
-	}
-	m.body = body
 }
