@@ -2,12 +2,16 @@ package replay
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"testing"
 
 	"github.com/unifapi/unifapi"
-	"github.com/unifapi/unifapi/internal/canonical"
+	"github.com/unifapi/unifapi/internal/stock"
 )
 
 // miss is the error for a request that a recording cannot answer.
@@ -39,26 +43,20 @@ func (p *Player) notRecorded(id identity) miss {
 		id, nearest.entries[0].Number, nearest.id, differences(nearest.id, id), recordVariable)
 }
 
-// parts names each part of an identity, and says how much a difference in it counts.
-var parts = [...]struct {
-	name   string
-	weight float64
-}{
-	canonical.Method: {"method", 1},
-	canonical.Origin: {"origin", 1},
-	canonical.Path:   {"path", 4},
-	canonical.Query:  {"query", 1},
-	canonical.Body:   {"body", 1},
-}
+// These follow the order of an identity's parts.
+var (
+	partNames   = [...]string{"method", "origin", "path", "query", "body"}
+	partWeights = [...]float64{1, 1, 4, 1, 1}
+)
 
-// distance is 0 between equal requests. Each part that differs adds its weight, and up to
-// as much again the less its two texts share.
+// distance is 0 between equal requests. A part that differs adds between once its weight,
+// if the two texts are nearly the same, and twice, if they share neither start nor end.
 func distance(recorded, asked identity) float64 {
 	var sum float64
-	for i, part := range parts {
+	for i, weight := range partWeights {
 		if a, b := recorded[i], asked[i]; a != b {
 			prefix, suffix := commonEnds(a, b)
-			sum += part.weight * (2 - float64(prefix+suffix)/float64(max(len(a), len(b))))
+			sum += weight * (2 - float64(prefix+suffix)/float64(max(len(a), len(b))))
 		}
 	}
 	return sum
@@ -67,10 +65,10 @@ func distance(recorded, asked identity) float64 {
 // differences shows where each part of the two requests first differs.
 func differences(recorded, asked identity) string {
 	var lines []string
-	for i, part := range parts {
+	for i, name := range partNames {
 		if a, b := recorded[i], asked[i]; a != b {
 			at, _ := commonEnds(a, b)
-			lines = append(lines, fmt.Sprintf("its %s is %#q, not %#q", part.name, excerpt(a, at), excerpt(b, at)))
+			lines = append(lines, fmt.Sprintf("its %s is %#q, not %#q", name, excerpt(a, at), excerpt(b, at)))
 		}
 	}
 	return strings.Join(lines, "; ")
@@ -98,4 +96,36 @@ func excerpt(s string, at int) string {
 		s = "…" + s[at-reach:]
 	}
 	return s
+}
+
+// strictPlayer fails a test for each request that its player cannot answer.
+type strictPlayer struct {
+	player *Player
+
+	mu sync.Mutex
+	// test is nil once the test has ended, when failing it would panic.
+	test testing.TB
+}
+
+func newStrictPlayer(t testing.TB, player *Player) *strictPlayer {
+	s := &strictPlayer{player: player, test: t}
+	t.Cleanup(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.test = nil
+	})
+	return s
+}
+
+// RoundTrip excuses one kind of miss. If the recorded call gave up on a 429 or 5xx, the
+// client's retry of it finds no entry, and the caller gets that response as it did live.
+func (s *strictPlayer) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := s.player.RoundTrip(req)
+	m, missed := errors.AsType[miss](err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if missed && s.test != nil && (!m.surplus || !stock.IsRetry(req.Context())) {
+		s.test.Error(err)
+	}
+	return resp, err
 }

@@ -49,8 +49,8 @@ type track struct {
 // out, and one that lacks a body fails when it is asked for.
 func Load(path string, opts ...Option) (*Player, error) {
 	p := &Player{
-		path: path, hooks: newConfig(opts).hooks,
-		byIdentity: map[identity]*track{}, bySortedValues: map[identity][]*track{}, unmatchable: map[identity]*har.Entry{},
+		path: path, hooks: newConfig(opts).hooks, byIdentity: map[identity]*track{},
+		bySortedValues: map[identity][]*track{}, unmatchable: map[identity]*har.Entry{},
 	}
 	if err := p.load(); err != nil {
 		return nil, fmt.Errorf("replay: %s: %w", path, err)

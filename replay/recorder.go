@@ -205,6 +205,7 @@ func (r *recording) write(path string, limit io.Writer) error {
 		if err := cmp.Or(s.check(live), err); err != nil {
 			return fmt.Errorf("%s %s: %w", e.Method, e.URL, err)
 		}
+		dropUnneededDate(e.Response.Header)
 		repeats[id] = append(repeats[id], e)
 	}
 	var sorted []har.Entry
@@ -213,4 +214,13 @@ func (r *recording) write(path string, limit io.Writer) error {
 		sorted = append(sorted, repeats[id]...)
 	}
 	return har.Write(path, sorted, limit)
+}
+
+// dropUnneededDate removes Date, which changes with each recording, unless a wait is measured
+// from it. Such a wait is a date or a Unix time, which is longer than any delay in seconds.
+func dropUnneededDate(header http.Header) {
+	waits := []string{"Retry-After", "RateLimit-Reset", "X-RateLimit-Reset"}
+	if !slices.ContainsFunc(waits, func(name string) bool { return len(header.Get(name)) > 8 }) {
+		header.Del("Date")
+	}
 }

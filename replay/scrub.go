@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
-	"github.com/unifapi/unifapi/internal/coding"
 	"github.com/unifapi/unifapi/replay/internal/har"
 )
 
@@ -107,9 +106,8 @@ func (s *scrubber) url(raw string) string {
 // check says why e cannot be stored safely.
 func (s *scrubber) check(e har.Entry) error {
 	for _, m := range []har.Message{e.Request, e.Response} {
-		if m.Opaque {
-			return fmt.Errorf("its body cannot be decoded as %q, and so cannot be searched for secrets",
-				coding.Names(m.Header))
+		if m.Fault != nil {
+			return fmt.Errorf("%w, and so cannot be searched for secrets", m.Fault)
 		}
 		if hidden := s.hideKeys(m.Body); !bytes.Equal(hidden, m.Body) && json.Valid(m.Body) && !json.Valid(hidden) {
 			return errors.New("the key is so short or plain that scrubbing it would corrupt the body")

@@ -78,8 +78,8 @@ func newStoredBody(message, object gjson.Result, header http.Header) storedBody 
 
 func (b storedBody) hasText() bool { return b.text != "" && b.text != `""` }
 
-// isBinary reports whether b is stored as bytes, to which no charset applies.
-func (b storedBody) isBinary() bool { return b.encoding == "base64" || !b.hasText() }
+// holdsBytes reports whether b is stored as bytes, to which no charset applies.
+func (b storedBody) holdsBytes() bool { return b.encoding == "base64" || !b.hasText() }
 
 // decodeText returns the bytes that b's text stands for.
 func (b storedBody) decodeText() ([]byte, error) {
@@ -112,7 +112,7 @@ func (r *reader) read(b storedBody) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.isExport() && !b.isBinary() {
+	if r.isExport() && !b.holdsBytes() {
 		if b.lostBytes(body) {
 			return nil, errGarbled
 		}
@@ -171,6 +171,7 @@ func (r *reader) responseBody(e *Entry, response gjson.Result) ([]byte, error) {
 		return r.wireBody(b)
 	}
 	defer b.header.Del("Content-Encoding") // HAR keeps this header, though it stores the body decoded
+	e.revalidated = r.isExport() && e.Status == http.StatusNotModified && isConditional(e.Request.Header)
 	if r.isExport() && (e.Method == http.MethodHead || slices.Contains(bodilessStatuses, e.Status)) {
 		return nil, nil // any body here came from the browser's cache
 	}
@@ -224,7 +225,7 @@ func (r *reader) decompressed(b storedBody, stored []byte) ([]byte, error) {
 	// The lengths tell the two apart, even when the decoded body is itself an archive.
 	sizedAsDecoded := len(stored) == b.size && len(stored) != b.contentLength
 	sizedAsCompressed := len(stored) == b.contentLength && len(stored) != b.size && b.size > 0
-	if len(names) == 0 || len(stored) == 0 || !b.isBinary() || sizedAsDecoded {
+	if len(names) == 0 || len(stored) == 0 || !b.holdsBytes() || sizedAsDecoded {
 		return stored, nil
 	}
 	switch body, err := decompress(b.header, stored, &r.size); {

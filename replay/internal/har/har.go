@@ -41,13 +41,11 @@ type Entry struct {
 // Message is the header and body of a request or a response.
 type Message struct {
 	Header http.Header
-	// Body has its Content-Encoding undone, unless Opaque says that this failed.
-	Body   []byte
-	Opaque bool
-	// Fault says why the file lacks the whole body. The file's other entries still replay.
+	Body   []byte // with its Content-Encoding undone
+	// Compressed is the body as it travelled, or nil if that is the same as Body.
+	Compressed []byte
+	// Fault says why Body is not the whole, decoded body.
 	Fault error
-	// compressed is the body as it travelled, or nil if that is the same as Body.
-	compressed []byte
 }
 
 // ReadMessage copies header, reads body to its end, and counts it in size. After an
@@ -62,25 +60,25 @@ func ReadMessage(header http.Header, body io.Reader, size *Tally) (Message, erro
 	case errors.Is(err, ErrTooLarge):
 		return m, err
 	case err != nil:
-		m.Opaque = true
+		m.Fault = fault(fmt.Sprintf("its body cannot be decoded as %q", coding.Names(header)))
 	default:
-		m.Body, m.compressed = plain, wire
+		m.Body, m.Compressed = plain, wire
 	}
 	return m, nil
 }
 
 // Wire returns the body as it travels.
-func (m *Message) Wire() []byte {
-	if m.compressed != nil {
-		return m.compressed
+func (m Message) Wire() []byte {
+	if m.Compressed != nil {
+		return m.Compressed
 	}
 	return m.Body
 }
 
 // SetBody replaces the body. If the old one travelled compressed, so does the new one.
 func (m *Message) SetBody(body []byte) {
-	if m.compressed != nil && !bytes.Equal(body, m.Body) {
-		m.compressed = compress(m.Header, body)
+	if m.Compressed != nil && !bytes.Equal(body, m.Body) {
+		m.Compressed = compress(m.Header, body)
 	}
 	m.Body = body
 }

@@ -52,16 +52,16 @@ func pairs(list gjson.Result) iter.Seq2[string, gjson.Result] {
 		if list.Type != gjson.JSON {
 			return
 		}
-		for name, value := range list.All() {
+		for key, value := range list.All() {
 			if list.IsArray() {
-				name, value = value.Get("name"), value.Get("value")
+				key, value = value.Get("name"), value.Get("value")
 			}
-			elements := slices.Values([]gjson.Result{value})
+			name, elements := textOf(key), slices.Values([]gjson.Result{value})
 			if value.IsArray() {
 				elements = value.Values()
 			}
 			for element := range elements {
-				if !yield(textOf(name), element) {
+				if !yield(name, element) {
 					return
 				}
 			}

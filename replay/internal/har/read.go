@@ -2,6 +2,7 @@ package har
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -120,15 +121,9 @@ func (r *reader) entry(e *Entry, request, response gjson.Result) (answered bool,
 	if err := r.size.Add(entryOverhead + len(e.Method) + len(e.URL)); err != nil {
 		return false, err
 	}
-	e.Request.Header, err = r.header(request)
-	if err != nil {
+	if err := cmp.Or(r.header(&e.Request, request), r.header(&e.Response, response)); err != nil {
 		return false, err
 	}
-	e.Response.Header, err = r.header(response)
-	if err != nil {
-		return false, err
-	}
-	e.revalidated = r.isExport() && e.Status == http.StatusNotModified && isConditional(e.Request.Header)
 	if err := e.Request.keep(r.requestBody(e, request)); err != nil {
 		return false, fmt.Errorf("its request body: %w", err)
 	}
@@ -159,19 +154,57 @@ func brokeOff(response gjson.Result) bool {
 	return max(len(response.Get("_error").Raw), len(response.Get("_failureText").Raw)) > len("false")
 }
 
-func (r *reader) header(message gjson.Result) (http.Header, error) {
-	header := http.Header{}
+func (r *reader) header(m *Message, message gjson.Result) error {
+	m.Header = http.Header{}
 	for name, joined := range pairs(message.Get("headers")) {
 		if name == "" || name[0] == ':' { // a pseudo header of HTTP/2
 			continue
 		}
 		for value := range strings.SplitSeq(textOf(joined), "\n") { // Firefox joins repeats with line breaks
 			if err := r.size.Add(valueOverhead + len(name) + len(value)); err != nil {
-				return nil, err
+				return err
 			}
-			header.Add(name, value)
+			m.Header.Add(name, value)
 		}
 	}
-	header.Del("Transfer-Encoding")
-	return header, nil
+	m.Header.Del("Transfer-Encoding")
+	return nil
+}
+
+// attachment reads a body that Playwright stored beside the HAR file. Neither a
+// name nor a symbolic link can lead out of that folder.
+func (r *reader) attachment(name string) ([]byte, error) {
+	if body, ok := r.attached[name]; ok {
+		return body, nil
+	}
+	body, err := r.readInFolder(name)
+	switch {
+	case errors.Is(err, ErrTooLarge):
+		return nil, err
+	case err != nil:
+		return nil, fault(fmt.Sprintf("its attached file %.200q cannot be read: %.300v", name, err))
+	}
+	r.attached[name] = body
+	return body, nil
+}
+
+func (r *reader) readInFolder(name string) ([]byte, error) {
+	root, err := os.OpenRoot(r.folder)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	info, err := root.Stat(name)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() { // opening a named pipe would hang
+		return nil, errors.New("it is not a regular file")
+	}
+	file, err := root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return r.size.readSized(file, info.Size())
 }

@@ -13,23 +13,65 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"text/template"
 	"unicode/utf8"
 
 	"github.com/natefinch/atomic"
 )
 
-const (
-	fileStart = `{
+// layout is a recording's file. Times are fixed, so that recording again changes nothing.
+// It is a template because package json would hold several copies of each body in memory.
+// HAR has no field for a binary request or a compressed response; ours start with "_".
+const layout = `{
   "log": {
     "version": "1.2",
     "creator": {
       "name": "` + creatorName + `",
       "version": "` + currentFormat + `"
     },
-    "entries": [`
-	entryIndent = "      "
-	fileEnd     = "\n    ]\n  }\n}\n"
-)
+    "entries": [{{range $i, $_ := .}}{{if $i}},{{end}}
+      {
+        "startedDateTime": "2000-01-01T00:00:00.000Z",
+        "time": 0,
+        "request": {
+          "method": {{json .Method}},
+          "url": {{json .URL}},{{template "message" .Request}}
+          "queryString": {{query .URL | pairs | json}}{{if .Request.Body}},
+          "postData": { {{- template "body" .Request}}{{if isBinary .Request.Body}},
+            "_encoding": "base64"{{end}}
+          }{{end}}
+        },
+        "response": {
+          "status": {{.Status}},
+          "statusText": {{statusText .Status | json}},{{template "message" .Response}}
+          "content": {
+            "size": {{len .Response.Body}},{{template "body" .Response}}{{if isBinary .Response.Body}},
+            "encoding": "base64"{{end}}{{with .Response.Compressed}},
+            "_unifapiWire": "{{writeBase64 .}}"{{end}}
+          },
+          "redirectURL": {{.Response.Header.Get "Location" | json}}
+        },
+        "cache": {},
+        "timings": {
+          "send": 0,
+          "wait": 0,
+          "receive": 0
+        }
+      }{{end}}
+    ]
+  }
+}
+{{define "message"}}
+          "httpVersion": "HTTP/1.1",
+          "cookies": [],
+          "headers": {{pairs .Header | json}},
+          "headersSize": -1,
+          "bodySize": {{len .Wire}},
+{{- end}}{{define "body"}}
+            "mimeType": {{.Header.Get "Content-Type" | json}},
+            "text": "{{if isBinary .Body}}{{writeBase64 .Body}}{{else}}{{writeText .Body}}{{end}}"
+{{- end}}`
 
 // Write replaces the file at path atomically. It also writes the file's bytes to limit,
 // and leaves the earlier file in place if that fails.
@@ -42,130 +84,69 @@ func Write(path string, entries []Entry, limit io.Writer) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	w := bufio.NewWriter(io.MultiWriter(limit, file)) // it keeps the first error for Flush
-	_, _ = w.WriteString(fileStart)
-	separator := "\n"
-	for _, e := range entries {
-		_, _ = w.WriteString(separator + entryIndent)
-		writeEntry(w, e)
-		separator = ",\n"
-	}
-	_, _ = w.WriteString(fileEnd)
 	// A recording is committed like source, so it must not keep a temporary file's private mode.
-	if err := cmp.Or(w.Flush(), file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
+	err = cmp.Or(render(io.MultiWriter(limit, file), entries), file.Chmod(0o644), file.Sync(), file.Close())
+	if err != nil {
 		return err
 	}
 	return atomic.ReplaceFile(file.Name(), path)
 }
 
-// writeEntry marshals e with empty bodies, and streams each body into its place.
-// Package json would hold several copies of it.
-func writeEntry(w io.Writer, e Entry) {
-	entry := newEntryJSON(e)
-	rest := marshal(entry)
-	fill := func(field string, body []byte, encoding string) {
-		opening := []byte(`"` + field + `": "`) // no string holds this, as its quotes would be escaped
-		end := bytes.Index(rest, opening) + len(opening)
-		_, _ = w.Write(rest[:end])
-		rest = rest[end:]
-		writeBody(w, body, encoding)
-	}
-	if post := entry.Request.PostData; post != nil {
-		fill("text", e.Request.Body, post.Encoding)
-	}
-	fill("text", e.Response.Body, entry.Response.Content.Encoding)
-	if e.Response.compressed != nil {
-		fill("_unifapiWire", e.Response.compressed, "base64")
-	}
-	_, _ = w.Write(rest)
+func render(file io.Writer, entries []Entry) error {
+	w := bufio.NewWriter(file) // it keeps the first error for Flush
+	err := template.Must(template.New("").Funcs(template.FuncMap{
+		"json": marshal, "pairs": sortedPairs, "query": queryOf, "statusText": http.StatusText, "isBinary": isBinary,
+		// These two write straight to the file, and leave the template nothing to print.
+		"writeText":   func(body []byte) string { writeText(w, body); return "" },
+		"writeBase64": func(body []byte) string { writeBase64(w, body); return "" },
+	}).Parse(layout)).Execute(w, entries)
+	return cmp.Or(w.Flush(), err)
 }
 
-// writeBody writes the inside of a JSON string.
-func writeBody(w io.Writer, body []byte, encoding string) {
-	if encoding == "base64" {
-		encoder := base64.NewEncoder(base64.StdEncoding, w)
-		_, _ = encoder.Write(body)
-		_ = encoder.Close()
-		return
-	}
+func isBinary(body []byte) bool { return !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0 }
+
+func writeBase64(w io.Writer, body []byte) {
+	encoder := base64.NewEncoder(base64.StdEncoding, w)
+	_, _ = encoder.Write(body)
+	_ = encoder.Close()
+}
+
+// writeText writes the inside of a JSON string, a piece at a time.
+func writeText(w io.Writer, body []byte) {
 	for len(body) > 0 {
 		end := min(len(body), 32<<10)
 		for end < len(body) && !utf8.RuneStart(body[end]) {
 			end++
 		}
 		quoted := marshal(string(body[:end]))
-		_, _ = w.Write(quoted[1 : len(quoted)-1])
+		_, _ = io.WriteString(w, quoted[1:len(quoted)-1])
 		body = body[end:]
 	}
 }
 
-func marshal(value any) []byte {
-	var out bytes.Buffer
+// marshal indents a list as deep as layout has its lists.
+func marshal(value any) string {
+	var out strings.Builder
 	encoder := json.NewEncoder(&out)
-	encoder.SetIndent(entryIndent, "  ")
+	encoder.SetIndent("          ", "  ")
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // entries and strings always encode
-	return bytes.TrimSpace(out.Bytes())
+	_ = encoder.Encode(value) // strings and pairs always encode
+	return strings.TrimSpace(out.String())
 }
 
-// newEntryJSON fixes or drops the times that a replay has no use for, since they would
-// change with each recording.
-func newEntryJSON(e Entry) entryJSON {
-	request, response := e.Request, e.Response
-	if !needsDate(response.Header) {
-		response.Header.Del("Date")
+func queryOf(rawURL string) url.Values {
+	if u, err := url.Parse(rawURL); err == nil {
+		return u.Query()
 	}
-	entry := entryJSON{
-		StartedDateTime: "2000-01-01T00:00:00.000Z",
-		Request:         requestJSON{Method: e.Method, URL: e.URL, messageJSON: newMessageJSON(request)},
-		Response: responseJSON{
-			Status: e.Status, StatusText: http.StatusText(e.Status), messageJSON: newMessageJSON(response),
-			RedirectURL: response.Header.Get("Location"),
-			Content: contentJSON{
-				Size: len(response.Body), MimeType: response.Header.Get("Content-Type"), Encoding: encodingFor(response),
-			},
-		},
-		Timings: json.RawMessage(`{"send":0,"wait":0,"receive":0}`),
-	}
-	if response.compressed != nil {
-		entry.Response.Content.Wire = new(string)
-	}
-	var query url.Values
-	if u, err := url.Parse(e.URL); err == nil {
-		query = u.Query()
-	}
-	entry.Request.QueryString = sortedPairs(query)
-	if len(request.Body) > 0 {
-		entry.Request.PostData = &postDataJSON{MimeType: request.Header.Get("Content-Type"), Encoding: encodingFor(request)}
-	}
-	return entry
+	return nil
 }
 
-// needsDate reports whether a wait is given as a date or a Unix time, and so is measured
-// from Date. Both have over 8 characters, which a delay in seconds never has.
-func needsDate(header http.Header) bool {
-	waits := []string{"Retry-After", "RateLimit-Reset", "X-RateLimit-Reset"}
-	return slices.ContainsFunc(waits, func(name string) bool { return len(header.Get(name)) > 8 })
-}
-
-func newMessageJSON(m Message) messageJSON {
-	return messageJSON{HTTPVersion: "HTTP/1.1", Headers: sortedPairs(m.Header), HeadersSize: -1, BodySize: len(m.Wire())}
-}
-
-func sortedPairs(fields map[string][]string) []pairJSON {
-	pairs := []pairJSON{}
+func sortedPairs(fields map[string][]string) []map[string]string {
+	list := []map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		for _, value := range fields[name] {
-			pairs = append(pairs, pairJSON{name, value})
+			list = append(list, map[string]string{"name": name, "value": value})
 		}
 	}
-	return pairs
-}
-
-// encodingFor is "" for text, and "base64" for any other body.
-func encodingFor(m Message) string {
-	if utf8.Valid(m.Body) && bytes.IndexByte(m.Body, 0) < 0 {
-		return ""
-	}
-	return "base64"
+	return list
 }
