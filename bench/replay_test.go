@@ -25,7 +25,8 @@ func BenchmarkReplay(b *testing.B) {
 	for _, n := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			path := filepath.Join(b.TempDir(), "recording")
-			api := canned(http.Header{"Content-Type": {"application/json"}, "Ratelimit": {`"api-key";r=57;t=60`}}, pageOf(1<<10))
+			header := http.Header{"Content-Type": {"application/json"}, "Ratelimit": {`"api-key";r=57;t=60`}}
+			api := canned(header, pageOf(1<<10))
 			play := func(transport http.RoundTripper) {
 				client := &http.Client{Transport: transport}
 				for i := range n {
@@ -39,7 +40,8 @@ func BenchmarkReplay(b *testing.B) {
 			vcr := func(mode recorder.Mode) {
 				var asked *http.Request
 				var url string
-				r, err := recorder.New(path, recorder.WithMode(mode), recorder.WithRealTransport(api), recorder.WithSkipRequestLatency(true),
+				r, err := recorder.New(path, recorder.WithMode(mode), recorder.WithRealTransport(api),
+					recorder.WithSkipRequestLatency(true),
 					recorder.WithMatcher(func(r *http.Request, recorded cassette.Request) bool {
 						if r != asked {
 							asked, url = r, r.URL.String()
@@ -72,7 +74,8 @@ func BenchmarkRecordingMemory(b *testing.B) {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			path := filepath.Join(b.TempDir(), "recording")
 			api := sim.RoundTripFunc(func(*http.Request) (*http.Response, error) {
-				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(io.LimitReader(lines{}, int64(total/n)))}, nil
+				body := io.LimitReader(lines{}, int64(total/n))
+				return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(body)}, nil
 			})
 			for b.Loop() {
 				b.ReportMetric(peakHeapOf(func() {

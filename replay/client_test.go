@@ -1,13 +1,11 @@
 package replay_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,7 +18,10 @@ import (
 func TestRecordModes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.har")
 	calls := 0
-	counter := replay.WithUpstream(upstream(func(w http.ResponseWriter, _ *http.Request) { calls++; fmt.Fprint(w, calls) }))
+	counter := replay.WithUpstream(upstream(func(w http.ResponseWriter, _ *http.Request) {
+		calls++
+		fmt.Fprint(w, calls)
+	}))
 	for _, c := range []struct{ mode, key, body, failure string }{
 		{"", secret, "", "UNIFAPI_RECORD=1 go test"},
 		{"yes", secret, "", "use 1"},
@@ -46,7 +47,8 @@ func TestRecordingIsPacedWithTheProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1})
 		for range 2 {
-			call(replay.Client(t, filepath.Join(t.TempDir(), "a.har"), replay.WithUpstream(server.Transport())), "", "GET /x")
+			path := filepath.Join(t.TempDir(), "a.har")
+			call(replay.Client(t, path, replay.WithUpstream(server.Transport())), "", "GET /x")
 		}
 		if got := server.Counts(); got.Served != 2 || got.Refused != 0 {
 			t.Errorf("the server saw %+v", got)
@@ -58,7 +60,10 @@ func TestAFailedTestLeavesTheEarlierFile(t *testing.T) {
 	t.Setenv("UNIFAPI_RECORD", "all")
 	t.Setenv("UNIFAPI_API_KEY", secret)
 	t.Setenv("TMPDIR", t.TempDir())
-	for name, end := range map[string]func(testing.TB){"Fatal": func(t testing.TB) { t.Fatal("no") }, "panic": func(testing.TB) { panic("no") }} {
+	for name, end := range map[string]func(testing.TB){
+		"Fatal": func(t testing.TB) { t.Fatal("no") },
+		"panic": func(testing.TB) { panic("no") },
+	} {
 		path := write(t, "earlier")
 		test := asTest(t, func(t testing.TB) {
 			call(replay.Client(t, path, replay.WithUpstream(upstream(echo))), "", "GET /paid")
@@ -111,18 +116,6 @@ func TestTime(t *testing.T) {
 	})
 }
 
-func TestAMissIsNotRetried(t *testing.T) {
-	sends := 0
-	client := replay.Client(&fakeTest{TB: t}, write(t, har(entry(origin+"/refused", `{"status":429}`))), replay.WithClientOptions(
-		unifapi.WithServerErrorRetries(), unifapi.WithHook(func(e unifapi.Event) { sends = e.Attempt })))
-	if got := call(client, "", "GET /other"); !errors.Is(got.err, unifapi.ErrNotSent) || sends != 1 {
-		t.Errorf("got %v after %d sends", got.err, sends)
-	}
-	if got := call(client, "", "GET /refused"); got.status != http.StatusTooManyRequests {
-		t.Errorf("a 429 that was not retried when recorded gave %+v", got)
-	}
-}
-
 func TestNoRecordingIsLostToAnother(t *testing.T) {
 	t.Setenv("UNIFAPI_RECORD", "all")
 	t.Setenv("UNIFAPI_API_KEY", secret)
@@ -134,7 +127,8 @@ func TestNoRecordingIsLostToAnother(t *testing.T) {
 	if !strings.Contains(test.messages, "its own file") {
 		t.Errorf("two recordings of one file gave %q", test.messages)
 	}
-	if test := asTest(t, func(t testing.TB) { replay.Client(t, path, replay.WithUpstream(upstream(echo))) }); test.failed || read(t, path) != "earlier" {
+	test = asTest(t, func(t testing.TB) { replay.Client(t, path, replay.WithUpstream(upstream(echo))) })
+	if test.failed || read(t, path) != "earlier" {
 		t.Errorf("a test with no calls gave %q, and left %q", test.messages, read(t, path))
 	}
 }
@@ -148,31 +142,6 @@ func TestParallelReplaysOfOneFile(t *testing.T) {
 				t.Errorf("got %+v", got)
 			}
 		})
-	}
-}
-
-func TestAMissFailsTheTest(t *testing.T) {
-	path := write(t, har(good, entry(origin+"/bodiless", `{"status":200,"content":{"size":5}}`),
-		entry(origin+"/refused", `{"status":429}`), entry(origin+"/refused", `{"status":429}`), entry(origin+"/broken", `{"status":500}`)))
-	for paths, want := range map[string]string{
-		"/": "", "/refused": "", "/broken": "",
-		"/other": "was not recorded", "/ /": "only 1", "/bodiless": "without its whole", "/refused /refused": "only 2", "/broken /broken": "only 1",
-	} {
-		var client *http.Client
-		test := asTest(t, func(t testing.TB) {
-			client = replay.Client(t, path)
-			for path := range strings.FieldsSeq(paths) {
-				var wg sync.WaitGroup
-				wg.Go(func() { call(client, "", "GET "+path) })
-				wg.Wait()
-			}
-		})
-		if err := call(client, "", "GET /late").err; !errors.Is(err, unifapi.ErrNotSent) {
-			t.Errorf("a miss after the test gave %v", err)
-		}
-		if test.failed != (want != "") || !strings.Contains(test.messages, want) || strings.Contains(test.messages, "/late") {
-			t.Errorf("%s: the test was told %q, want %q", paths, test.messages, want)
-		}
 	}
 }
 

@@ -22,7 +22,8 @@ func ExampleRecord() {
 	path := filepath.Join(dir, "profile.har")
 	show := func(key string, through unifapi.Option) {
 		client := unifapi.NewClient(key, through, unifapi.WithPrivatePacer())
-		resp, err := unifapi.Get[struct{ Name string }](context.Background(), client, "/x/users/by/username/"+url.PathEscape("ada"), nil)
+		profile := "/x/users/by/username/" + url.PathEscape("ada")
+		resp, err := unifapi.Get[struct{ Name string }](context.Background(), client, profile, nil)
 		if err != nil {
 			log.Fatal(err)
 		}

@@ -1,6 +1,9 @@
 package replay_test
 
 import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -151,3 +154,44 @@ func (f *fakeTest) Error(args ...any)      { f.messages, f.failed = f.messages+f
 func (f *fakeTest) Fatal(args ...any)      { f.Error(args...); runtime.Goexit() }
 
 func (f *fakeTest) Fatalf(format string, args ...any) { f.Fatal(fmt.Sprintf(format, args...)) }
+
+var good = entry(origin, `{"status":200}`)
+
+func gzipped(text string) string {
+	var out bytes.Buffer
+	w, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
+	fmt.Fprint(w, text)
+	w.Close()
+	return out.String()
+}
+
+func inBase64(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
+
+// ok200 is a response with that content, and headers given as "Name: value".
+func ok200(content string, headers ...string) string {
+	for i, line := range headers {
+		name, value, _ := strings.Cut(line, ": ")
+		headers[i] = fmt.Sprintf(`{"name":%q,"value":%q}`, name, value)
+	}
+	return `{"status":200,"headers":[` + strings.Join(headers, ",") + `],"content":` + content + `}`
+}
+
+// expect checks a result's body or, if want starts with "!", its error.
+func expect(t *testing.T, input string, got result, want string) {
+	t.Helper()
+	reason, fails := strings.CutPrefix(want, "!")
+	if fails && !strings.Contains(fmt.Sprint(got.err), reason) || !fails && (got.err != nil || got.body != want) {
+		t.Errorf("%s: got %q and %v, want %q", input, got.body, got.err, want)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func asFormat1(t *testing.T, path string) string {
+	return write(t, strings.Replace(read(t, path), `"version": "2"`, `"version": "1"`, 1))
+}

@@ -1,50 +1,29 @@
 package replay_test
 
 import (
-	"bytes"
-	"compress/gzip"
-	"encoding/base64"
+	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/replay"
 )
 
-func gzipped(text string) string {
-	var out bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed)
-	fmt.Fprint(w, text)
-	w.Close()
-	return out.String()
-}
-
-func inBase64(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
-
-// ok200 is a response with that content, and headers given as "Name: value".
-func ok200(content string, headers ...string) string {
-	for i, line := range headers {
-		name, value, _ := strings.Cut(line, ": ")
-		headers[i] = fmt.Sprintf(`{"name":%q,"value":%q}`, name, value)
-	}
-	return `{"status":200,"headers":[` + strings.Join(headers, ",") + `],"content":` + content + `}`
-}
-
 func post(fields string) string {
-	return `{"request":{"method":"POST","url":"` + origin + `",` + fields + `},"response":` + ok200(`{"text":"posted"}`) + `}`
-}
-
-// expect checks a result's body or, if want starts with "!", its error.
-func expect(t *testing.T, input string, got result, want string) {
-	t.Helper()
-	reason, fails := strings.CutPrefix(want, "!")
-	if fails && !strings.Contains(fmt.Sprint(got.err), reason) || !fails && (got.err != nil || got.body != want) {
-		t.Errorf("%s: got %q and %v, want %q", input, got.body, got.err, want)
-	}
+	return `{"request":{"method":"POST","url":"` + origin + `",` + fields + `},` +
+		`"response":` + ok200(`{"text":"posted"}`) + `}`
 }
 
 func TestExportedResponses(t *testing.T) {
-	const text, zipped, bodiless = "Content-Type: text/plain; charset=", "Content-Encoding: gzip", "!exported without its whole response body"
+	const text, zipped = "Content-Type: text/plain; charset=", "Content-Encoding: gzip"
+	const bodiless = "!exported without its whole response body"
 	archive, long := gzipped("hi"), strings.Repeat("a", 50)+"\uFFFD"
 	binary := func(size int, body string) string {
 		return fmt.Sprintf(`{"size":%d,"encoding":"base64","text":%q}`, size, inBase64(body))
@@ -104,7 +83,8 @@ func TestExportedResponses(t *testing.T) {
 		ok200(binary(2, archive[:15]), zipped):                                                     "!still compressed",
 		ok200(binary(len(archive), archive), zipped, fmt.Sprint("Content-Length: ", len(archive))): "hi",
 
-		`{"status":"200","statusText":7,"redirectURL":null,"bodySize":{},"cookies":"","headers":[{"name":"Age","value":3},null],
+		`{"status":"200","statusText":7,"redirectURL":null,"bodySize":{},"cookies":"",
+			"headers":[{"name":"Age","value":3},null],
 			"content":{"size":null,"mimeType":[],"encoding":null,"text":"hi"}}`: "hi",
 		`{"status":200.0,"headers":{"content-type":["text/plain; charset=latin1"]},"content":{"text":"é"}}`: "\xe9",
 	} {
@@ -130,7 +110,8 @@ func TestExportedRequests(t *testing.T) {
 }
 
 func TestABrowsersRevalidationDoesNotAnswerAPlainRequest(t *testing.T) {
-	export := har(`{"request":{"method":"GET","url":"http://h","headers":[{"name":"if-none-match","value":"1"}]},"response":{"status":304}}`)
+	export := har(`{"request":{"method":"GET","url":"http://h","headers":[{"name":"if-none-match","value":"1"}]},
+		"response":{"status":304}}`)
 	expect(t, export, call(load(t, write(t, export)), "", "GET /"), "!cache off")
 }
 
@@ -163,9 +144,54 @@ func TestAttachedFiles(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
+// Chromium 156's DevTools exported this file, from a page that called a gzipping
+// unifapitest server with a made-up key.
+func TestChromiumExport(t *testing.T) {
+	export := read(t, "testdata/chromium.har")
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(export)
+	for _, text := range []string{export, "\uFEFF" + strings.ReplaceAll(export, "\n", "\r\n"), utf16} {
+		client := replay.Client(t, write(t, text))
+		user, err := unifapi.Get[struct{ Name string }](t.Context(), client, "/x/users/by/username/ada", nil)
+		if err != nil || user.Data.Name != "ADA" {
+			t.Errorf("got %+v, %v", user, err)
+		}
+		got := call(client, "", "GET /x/users/101/tweets?"+url.Values{"max_results": {"25"}, "note": {"100%"}}.Encode())
+		if got.header.Get("Content-Encoding") != "" || got.header.Get("Content-Length") != strconv.Itoa(len(got.body)) ||
+			!strings.Contains(got.body, "Post 24") {
+			t.Errorf("got %+v", got)
+		}
+		got = call(client, "", `POST /seo/keywords/ideas {"keywords":["thé"],"limit":2}`)
+		if !strings.Contains(got.body, "thé 1") {
+			t.Errorf("got %+v", got)
+		}
+		if err := call(load(t, write(t, text)), "", "GET /hang").err; !errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("an aborted entry gave %v", err)
+		}
+	}
+}
+
+func TestQuirksOfExports(t *testing.T) {
+	for response, want := range map[string]string{
+		`{"status":200,"headers":[{"name":":status","value":"200"},{"name":"vary","value":"a\nb"}],
+			"headersSize":null,"_x":1}`: `map[Vary:[a b]] "" <nil>`,
+		`{"status":200,"headers":[{"name":"content-encoding","value":"br"},{"name":"content-length","value":"9"}],
+			"content":{"text":"hi"}}`: `map[Content-Length:[2]] "hi" <nil>`,
+		`{"status":200,"headers":[{"name":"Content-Encoding","value":"deflate"}],
+			"content":{"encoding":"base64","text":"eJzLyAQA\nATsA0g=="}}`: `map[] "hi" <nil>`,
+		`{"status":200,"content":{"size":5}}`:                     "entry 2 was exported without its whole response body",
+		`{"status":304,"content":{"size":5}}`:                     `map[] "" <nil>`,
+		`{"status":200,"_error":"net::ERR_ABORTED","content":{}}`: "was not recorded",
+		`{"status":-1}`: "was not recorded",
+		`{"status":200,"_error":"net::ERR_FAILED","content":{"text":"{"}}`: "was not recorded",
+		`{"status":200,"_error":null,"content":{"text":"{"}}`:              `"{" <nil>`,
+		`{"status":200,"bodySize":500,"content":{"size":0}}`:               "without its whole",
+		`null`: "was not recorded",
+	} {
+		const ok = `{"status":200}`
+		export := har(entry("data:,x", ok), entry(origin, response), entry(origin+"/%%AD%%/a%b%c", ok))
+		got := call(load(t, write(t, export)), "", "GET /")
+		if text := fmt.Sprintf("%v %q %v", got.header, got.body, got.err); !strings.Contains(text, want) {
+			t.Errorf("%s: got %s", response, text)
+		}
 	}
 }
