@@ -96,7 +96,6 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 	p, lane := j.pacers.acquire(pacerID{j.key.id, j.source}, j.lane)
 	defer p.release()
 	defer j.announce(p)
-	queued := time.Now()
 	slot, err := p.gate.Acquire(j.ctx, j.slotRequest(lane, reserve))
 	if err != nil {
 		return attempt{}, err
@@ -109,15 +108,14 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 		return attempt{}, err
 	}
 
-	sent := time.Now()
 	result := gate.Result{Answer: ledger.Answer{Outcome: ledger.Dropped}} // this stands if a hook or the base panics
-	defer func() { a.answer = j.releaseSlot(p, slot, result, sent) }()
+	defer func() { a.answer = j.releaseSlot(p, slot, result, exchange) }()
 	ctx := j.ctx
 	if j.sends > 0 {
 		ctx = tape.MarkRetry(ctx)
 	}
 	j.sends++
-	j.reporter().emit(Event{Kind: EventSend, Wait: sent.Sub(queued)})
+	j.reporter().emit(Event{Kind: EventSend, Wait: slot.Queued})
 	a.Response, a.failure = exchange.Do(ctx, wire.OrDefault(j.base), &req)
 	a.ended = time.Now()
 	if a.failure == nil {

@@ -52,7 +52,10 @@ func (o *origin) String() string {
 }
 
 func (o *origin) contains(u *url.URL) bool {
-	return u.Scheme == o.base.Scheme && strings.EqualFold(u.Hostname(), o.host) && portOf(u) == o.port
+	if u.Scheme != o.base.Scheme {
+		return false
+	}
+	return u.Host == o.base.Host || strings.EqualFold(u.Hostname(), o.host) && portOf(u) == o.port
 }
 
 // operationPath returns u's path below the base URL, or false if it lies elsewhere.

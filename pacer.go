@@ -191,14 +191,14 @@ func failureResult(f *wire.Failure, isRepeat bool) gate.Result {
 	return r
 }
 
-// releaseSlot tells the gate how the attempt that was sent then has ended, and returns what
+// releaseSlot tells the gate how an exchange has ended, and returns what
 // that meant for the budget.
-func (j *job) releaseSlot(p *pacer, slot gate.Slot, result gate.Result, sent time.Time) ledger.Answer {
+func (j *job) releaseSlot(p *pacer, slot gate.Slot, result gate.Result, x *wire.Exchange) ledger.Answer {
 	// A short MaxHold is one client's choice, and must not shorten the hold for others.
 	result.Answer.MaxHold = max(j.lane.maxHold, defaultMaxHold)
 	answer, stored := p.gate.Release(slot, result)
 	if stored != nil {
-		j.awaitStored(stored, sent)
+		j.awaitStored(stored, x.TimeLeft())
 	}
 	if answer.Outcome == ledger.Refused || answer.Outcome == ledger.SourceRefused {
 		j.reporter().emit(Event{Kind: EventRefusal, StatusCode: http.StatusTooManyRequests, Wait: answer.Wait})
@@ -209,8 +209,8 @@ func (j *job) releaseSlot(p *pacer, slot gate.Slot, result gate.Result, sent tim
 // awaitStored waits for an answer to reach the store, so that it is not lost if the process
 // exits right after the call. But a slow store must not cost a caller its response, so this
 // takes at most half of the time that is left.
-func (j *job) awaitStored(stored <-chan struct{}, sent time.Time) {
-	left := min(j.attemptTimeout-time.Since(sent), halt.TimeLeft(j.party.FirstDeadline()))
+func (j *job) awaitStored(stored <-chan struct{}, left time.Duration) {
+	left = min(left, halt.TimeLeft(j.party.FirstDeadline()))
 	if j.ctx.Err() != nil || left <= 0 { // there is no response to lose
 		halt.Await(context.Background(), stored, minStoreWait)
 	} else {

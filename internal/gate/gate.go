@@ -69,6 +69,9 @@ type Permit interface {
 
 // Slot is the right to send one call, at once.
 type Slot struct {
+	// Queued is how long the call was in the queue.
+	Queued time.Duration
+
 	ticket    ledger.Ticket
 	operation string
 	sent      time.Time
@@ -101,7 +104,8 @@ func (g *Gate) arrive(w *waiter) (claim ledger.Claim, alone bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue.assign(w.Place)
-	claim = g.claim(w, time.Now())
+	w.arrived = time.Now()
+	claim = g.claim(w, w.arrived)
 	return claim, g.queue.length == 0 && !w.BackedOff && !w.Lane.health.inOutage(w.Since)
 }
 
@@ -164,7 +168,7 @@ func (g *Gate) admit(w *waiter, ticket ledger.Ticket) Slot {
 	g.queue.remove(w)
 	g.inFlight++
 	return Slot{
-		ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane,
+		Queued: now.Sub(w.arrived), ticket: ticket, operation: w.Operation, sent: now, lane: w.Lane,
 		number: g.hidden.number(w.Retry), probe: w.Lane.health.noteSend(now),
 	}
 }

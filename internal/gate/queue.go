@@ -47,6 +47,7 @@ type Spacer interface {
 type waiter struct {
 	Request
 	Caller  // the first of its party that is due
+	arrived time.Time
 	element *list.Element
 	rank    int  // see queue.ahead
 	taking  bool // it is about to take a slot that the budget shows free

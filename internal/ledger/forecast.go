@@ -40,7 +40,7 @@ func (l Ledger) View(now time.Time, c Claim) View {
 	if !l.LastStamp.IsZero() {
 		age = max(now.Sub(l.LastStamp), 0)
 	}
-	l = l.at(now, c.MaxHold)
+	l.advance(now, c.MaxHold)
 	r, h := &l.Round, l.holdFor(now, c)
 	v := View{
 		Recheck: until(h.recheckAt), Closed: h.closed, opens: until(h.opens), Expiry: expiry, Age: age,
@@ -117,7 +117,7 @@ func (l *Ledger) timeAnswer(sent, now time.Time) {
 }
 
 // pace is the time from one send to the next. A spent round shows it best.
-func (l Ledger) pace() time.Duration {
+func (l *Ledger) pace() time.Duration {
 	if r := &l.Round; r.Sent > 1 && r.Phase != learning && (l.Pace == 0 || r.Phase == counting && r.MinLeft <= 0) {
 		return min(max(r.LastSent.Sub(r.FirstSent)-r.Idle, 0)/time.Duration(r.Sent-1), LongestHold)
 	}

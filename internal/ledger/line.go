@@ -48,7 +48,7 @@ func (l Ledger) CanJoin(process string) bool {
 // NextRead is how long a process that has to wait can go without reading the shared
 // ledger. It does not hear of the answers that other processes get, so it may poll.
 func (l Ledger) NextRead(now time.Time, c Claim) time.Duration {
-	l = l.at(now, c.MaxHold)
+	l.advance(now, c.MaxHold)
 	h := l.holdFor(now, c)
 	at := h.recheckAt
 	switch {
@@ -66,7 +66,7 @@ func (l Ledger) NextRead(now time.Time, c Claim) time.Duration {
 // behindOthers reports whether all that is left is reserved for processes ahead of
 // this one, and when those reservations lapse. They lapse because a process may have died,
 // or may no longer want its slots.
-func (l Ledger) behindOthers(process string) (lapse time.Time, behind bool) {
+func (l *Ledger) behindOthers(process string) (lapse time.Time, behind bool) {
 	r := &l.Round
 	if process == "" || r.Phase != counting {
 		return time.Time{}, false
@@ -101,13 +101,13 @@ func (l *Ledger) serve(c Claim) {
 }
 
 // grace is how long free slots wait for the processes ahead.
-func (l Ledger) grace() time.Duration { return max(l.window()/100, minGrace) }
+func (l *Ledger) grace() time.Duration { return max(l.window()/100, minGrace) }
 
 // share is how many slots a process may take before it goes to the back.
-func (l Ledger) share() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
+func (l *Ledger) share() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
 
 // position is the line's length for a process that is not in it.
-func (l Ledger) position(process string) int {
+func (l *Ledger) position(process string) int {
 	if i := slices.IndexFunc(l.Line, func(p place) bool { return p.Process == process }); i >= 0 {
 		return i
 	}

@@ -52,7 +52,7 @@ func (l *Ledger) stepAside(now time.Time, wait time.Duration) time.Duration {
 // spenders may have calls in flight that it cannot see. So it keeps at most an eighth of
 // the remaining budget in flight, or one nth if it knows of n > 8 processes. It allows one
 // more call each second, in case answers are slow.
-func (l Ledger) waryUntil() time.Time {
+func (l *Ledger) waryUntil() time.Time {
 	excess := l.Round.InFlight - max(l.Round.MinLeft/max(8, l.peers), 1)
 	if l.WaryRounds == 0 || excess < 0 {
 		return time.Time{}
@@ -68,7 +68,7 @@ func (l *Ledger) noticeOthers(remaining int) {
 }
 
 // allowForOthers is how long to wait for a reset that is stated to be delay away.
-func (l Ledger) allowForOthers(delay time.Duration, remaining int) time.Duration {
+func (l *Ledger) allowForOthers(delay time.Duration, remaining int) time.Duration {
 	wait := delay + margin
 	if l.WaryRounds > 0 {
 		wait += delay / 50 // the other spender's last call may come after ours
@@ -96,7 +96,7 @@ func (l *Ledger) GoAlone() {
 // away or lost it. It keeps silent for as long as it or the process's own copy says,
 // and then learns afresh.
 func (l *Ledger) Resync(now time.Time, own View) {
-	*l = l.at(now, 0)
+	l.advance(now, 0)
 	var wait time.Duration
 	for _, v := range []View{own, l.View(now, Claim{})} {
 		if v.Closed {

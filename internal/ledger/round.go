@@ -20,7 +20,8 @@ type hold struct {
 
 // Take claims a slot, if one is free now. If none is, it changes nothing.
 func (l *Ledger) Take(now time.Time, c Claim) (Ticket, bool) {
-	next := l.at(now, c.MaxHold)
+	next := *l
+	next.advance(now, c.MaxHold)
 	if !next.holdFor(now, c).recheckAt.IsZero() {
 		return Ticket{}, false
 	}
@@ -49,12 +50,12 @@ func (l Ledger) Honours(now time.Time, t Ticket) bool {
 }
 
 // Expiry is when the ledger stops holding anybody back, so that forgetting it is safe.
-func (l Ledger) Expiry() time.Time {
+func (l *Ledger) Expiry() time.Time {
 	return later(l.PausedUntil, l.LastStamp.Add(l.window()+transit))
 }
 
 // holdFor is what keeps one claim waiting: the key's hold, or else the line.
-func (l Ledger) holdFor(now time.Time, c Claim) hold {
+func (l *Ledger) holdFor(now time.Time, c Claim) hold {
 	h := l.keyHold(now, c.Urgent)
 	if limit := l.holdLimit(c.MaxHold); h.closed && c.MaxHold > 0 {
 		h.recheckAt, h.opens = earlier(h.recheckAt, limit), earlier(h.opens, limit)
@@ -66,7 +67,7 @@ func (l Ledger) holdFor(now time.Time, c Claim) hold {
 }
 
 // keyHold is what keeps a call waiting, whichever process makes it.
-func (l Ledger) keyHold(now time.Time, urgent bool) hold {
+func (l *Ledger) keyHold(now time.Time, urgent bool) hold {
 	r := &l.Round
 	var recheckAt time.Time
 	switch {
@@ -95,7 +96,7 @@ func (l Ledger) keyHold(now time.Time, urgent bool) hold {
 
 // blindSlots is how many urgent calls may go before any answer has shown a quota or
 // paused the key.
-func (l Ledger) blindSlots() int {
+func (l *Ledger) blindSlots() int {
 	if l.Policy.Limit > 0 || !l.PausedUntil.IsZero() {
 		return 0
 	}
@@ -104,17 +105,18 @@ func (l Ledger) blindSlots() int {
 
 // holdLimit is when a claimant with this MaxHold stops waiting for a hold. It always waits
 // out a silence of up to a minute, since breaking one would cost the others.
-func (l Ledger) holdLimit(maxHold time.Duration) time.Time {
+func (l *Ledger) holdLimit(maxHold time.Duration) time.Time {
 	if l.Policy.Window > 0 {
 		maxHold = max(maxHold, min(l.Policy.Window, defaultWindow)+transit)
 	}
 	return l.LastStamp.Add(maxHold)
 }
 
-// at returns the ledger as it stands at now, for a claimant with this MaxHold.
-func (l Ledger) at(now time.Time, maxHold time.Duration) Ledger {
+// advance brings the ledger up to now, for a claimant with this MaxHold.
+func (l *Ledger) advance(now time.Time, maxHold time.Duration) {
 	if l.LastStamp.After(now.Add(maxSkew)) {
-		return Ledger{} // it was written on another clock, so its times mean nothing here
+		*l = Ledger{} // it was written on another clock, so its times mean nothing here
+		return
 	}
 	if end, ok := l.end(); ok && !now.Before(end) {
 		silent := l.Policy.ResetSlides || !now.Before(l.Round.LastSent.Add(l.window()+transit))
@@ -130,7 +132,6 @@ func (l Ledger) at(now time.Time, maxHold time.Duration) Ledger {
 		l.PausedUntil = time.Time{}
 		l.beginRound(now)
 	}
-	return l
 }
 
 // beginRound starts a round that has to learn its budget.
@@ -140,7 +141,7 @@ func (l *Ledger) beginRound(now time.Time) {
 
 // end is when the round ends if nothing more happens, or false if time alone
 // does not end it.
-func (l Ledger) end() (time.Time, bool) {
+func (l *Ledger) end() (time.Time, bool) {
 	r := &l.Round
 	if r.Sent == 0 || r.Phase == unpaced || r.Phase == learning && !l.Policy.Refills {
 		return time.Time{}, false
@@ -161,7 +162,7 @@ func (l Ledger) end() (time.Time, bool) {
 
 // expectedEnd is when the round ends if the calls in flight take latency to
 // answer. With a latency of 0, it is the earliest that the round can end.
-func (l Ledger) expectedEnd(latency time.Duration) time.Time {
+func (l *Ledger) expectedEnd(latency time.Duration) time.Time {
 	r := &l.Round
 	end, _ := l.end()
 	switch {
@@ -174,7 +175,7 @@ func (l Ledger) expectedEnd(latency time.Duration) time.Time {
 	}
 }
 
-func (l Ledger) window() time.Duration { return cmp.Or(l.Policy.Window, defaultWindow) }
+func (l *Ledger) window() time.Duration { return cmp.Or(l.Policy.Window, defaultWindow) }
 
 func (l *Ledger) stamp(now time.Time) time.Time {
 	l.LastStamp = later(now, l.LastStamp.Add(1))

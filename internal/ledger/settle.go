@@ -50,7 +50,7 @@ func (a Answer) HasQuota() bool {
 
 // Settle records how the call with the given ticket ended.
 func (l *Ledger) Settle(now time.Time, t Ticket, a Answer) {
-	*l = l.at(now, 0)
+	l.advance(now, 0)
 	now = l.stamp(now)
 	sent := t.stamp
 	if sent.After(now) {

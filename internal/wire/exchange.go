@@ -78,6 +78,9 @@ func (x *Exchange) Do(ctx context.Context, base http.RoundTripper, req *http.Req
 	return &x.response, nil
 }
 
+// TimeLeft is what is left of the timeout, once Do has returned.
+func (x *Exchange) TimeLeft() time.Duration { return x.timeout - x.waited }
+
 func (x *Exchange) pause(resumed time.Time) {
 	x.timer.Stop()
 	x.waited += time.Since(resumed)
@@ -102,7 +105,7 @@ type timedBody struct{ *Exchange }
 
 func (b timedBody) Read(p []byte) (int, error) {
 	defer b.pause(time.Now())
-	b.timer.Reset(b.timeout - b.waited)
+	b.timer.Reset(b.TimeLeft())
 	n, err := b.received.Body.Read(p)
 	if err == io.EOF { //nolint:errorlint // io.Reader never wraps it
 		b.response.Trailer = b.received.Trailer
