@@ -1,4 +1,4 @@
-package unifapi
+package paging
 
 import (
 	"encoding/json"
@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// searchAfter is the token that is valid only if all other parameters, the
-// offset too, stay as they were in the request that it came from.
+// searchAfter names a token with a rule of its own: the other parameters, the offset
+// too, must stay as they were in the request whose answer held the first such token.
 const searchAfter = "search_after_token"
 
 // tokenNames are the names under which a paging token comes back and is sent.
@@ -57,7 +57,7 @@ func (p position) advance(rows int, tokens pageTokens) position {
 	return next
 }
 
-// String is the form of Page.Next, which users store: "offset",
+// String is the form of unifapi.Page.Next, which users store: "offset",
 // "offset:tokenName:token" or "offset@pinnedOffset:tokenName:token".
 func (p position) String() string {
 	switch {
@@ -118,11 +118,13 @@ func splitBody(body []byte) (fields bodyFields, start position, err error) {
 	}
 	for _, name := range tokenNames {
 		var token string
-		switch raw, ok := fields[name]; {
+		raw, ok := fields[name]
+		switch {
 		case ok && json.Unmarshal(raw, &token) != nil:
 			return nil, start, fmt.Errorf("the body's %s, %s, is not a string", name, raw)
 		case token != "" && start.token != "":
-			return nil, start, fmt.Errorf("the body has both %s and %s, but a listing can start from only one", start.tokenName, name)
+			return nil, start, fmt.Errorf("the body has both %s and %s, but a listing can start from only one",
+				start.tokenName, name)
 		case token != "":
 			start = position{offset: unknownOffset, tokenName: name, token: token}
 		}

@@ -1,0 +1,69 @@
+package paging
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/url"
+
+	"github.com/unifapi/unifapi/internal/envelope"
+)
+
+// Get is the listing of a GET operation. Its positions are the server's cursors, and ""
+// for the first page.
+type Get struct {
+	// Start is the cursor in the caller's query, if there is one.
+	Start string
+
+	query       url.Values // without a cursor
+	cursorParam string
+}
+
+// NewGet returns the listing for a caller's query. The query may hold a cursor under any
+// of cursorParams, but requests use the first of those names.
+func NewGet(query url.Values, cursorParams []string) Get {
+	l := Get{query: url.Values{}, cursorParam: cursorParams[0]}
+	maps.Copy(l.query, query)
+	for _, name := range cursorParams {
+		l.Start = cmp.Or(l.Start, l.query.Get(name))
+		l.query.Del(name)
+	}
+	return l
+}
+
+// Query returns the query that asks for the page at cursor.
+func (l Get) Query(cursor string) url.Values {
+	query := maps.Clone(l.query)
+	if cursor != "" {
+		query.Set(l.cursorParam, cursor)
+	}
+	return query
+}
+
+// Step reads the answer to the query for cursor. The answer's body has been decoded into
+// that many rows, and p.
+func (Get) Step(cursor string, rows int, p *envelope.Pagination, body []byte) Step {
+	s := followCursor(cursor, p)
+	s.cursor, s.rows = cursor, rows
+	s.digest = func() digest {
+		var answer struct{ Data digest }
+		_ = json.Unmarshal(body, &answer) // it has been decoded once already
+		return answer.Data
+	}
+	return s
+}
+
+// followCursor decides what follows the page at cursor.
+func followCursor(cursor string, p *envelope.Pagination) Step {
+	switch {
+	case p == nil && cursor == "": // the operation does not page
+		return Step{Last: true}
+	case p == nil || p.HasMore == nil && p.NextCursor == "":
+		return broken("the server did not say whether there is more")
+	case !p.More():
+		return Step{Last: true}
+	case p.NextCursor == "":
+		return broken("the server has more, but sent no cursor")
+	}
+	return Step{next: p.NextCursor, nextCursor: p.NextCursor}
+}

@@ -1,0 +1,128 @@
+package paging
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// Post is the listing of a POST operation whose rows are of type T. It pages by offset, or
+// by a token once the server sends one. A Post learns from each page, so each pass over
+// the listing needs its own copy of the value from [NewPost].
+type Post[T any] struct {
+	body    []byte // as the caller gave it
+	fields  bodyFields
+	unpaged bool
+	// start is the position in the caller's body, and here that of the page being fetched.
+	start, here position
+	// total is the highest total that any page stated. If a later page states a lower one,
+	// the rows that were promised earlier are still expected.
+	total *int
+	// reached is the offset after the last page. If the listing began at the
+	// caller's token, it is unknownOffset until the server states an offset.
+	reached int
+}
+
+// PostData is the data in the answer of a POST operation.
+type PostData[T any] struct {
+	Results []T  `json:"results"`
+	Total   *int `json:"total_count"`
+	Offset  *int `json:"offset"`
+	pageTokens
+}
+
+// NewPost returns the listing for a caller's body, which is JSON. If the operation is
+// known not to page, pass unpaged, and the body is sent as it is.
+func NewPost[T any](body []byte, unpaged bool) (Post[T], error) {
+	fields, start, err := splitBody(body)
+	return Post[T]{body: body, fields: fields, unpaged: unpaged, start: start, reached: unknownOffset}, err
+}
+
+// Seek moves to position at, or to the start if at is "", and returns the body that asks
+// for the page there. The body is nil if the listing is known to end before that position.
+func (l *Post[T]) Seek(at string) ([]byte, error) {
+	l.here = l.start
+	if at != "" {
+		here, err := parsePosition(at)
+		if err != nil {
+			return nil, err
+		}
+		l.here = here
+		l.unpaged = l.unpaged && here.token == "" // a token from the server shows that it pages
+	}
+	switch {
+	case !l.unpaged:
+		return l.here.body(l.fields), nil
+	case l.here.offset > l.start.offset: // resumed after the operation's only answer
+		return nil, nil
+	}
+	return l.body, nil
+}
+
+// Step reads the answer for the position of the last [Post.Seek]. The answer's body has
+// been decoded into data, and hasMore tells whether its envelope promised another page.
+//
+// Step reports false if the answer has no "results" and should have. They may be absent
+// only where a total shows that no rows are left.
+func (l *Post[T]) Step(data *PostData[T], hasMore bool, body []byte) (s Step, ok bool) {
+	l.count(data)
+	s = l.follow(data, hasMore)
+	s.cursor, s.rows = l.here.token, len(data.Results)
+	s.digest = func() digest {
+		var answer struct{ Data struct{ Results digest } }
+		_ = json.Unmarshal(body, &answer) // it has been decoded once already
+		return answer.Data.Results
+	}
+	if s.rows > 0 && l.here.token == "" && data.Offset != nil && *data.Offset != l.here.offset {
+		s.wrongRows = fmt.Errorf("the server answered offset %d with the rows from %d", l.here.offset, *data.Offset)
+	}
+	noneLeft := s.Last && l.total != nil
+	return s, data.Results != nil || noneLeft || s.digest() != digest{} // the digest tells null from absent
+}
+
+// count updates total and reached with a page.
+func (l *Post[T]) count(data *PostData[T]) {
+	if data.Total != nil && (l.total == nil || *data.Total > *l.total) {
+		l.total = data.Total
+	}
+	if l.here.offset != unknownOffset {
+		l.reached = l.here.offset
+	} else if data.Offset != nil {
+		l.reached = max(l.reached, *data.Offset)
+	}
+	if l.reached != unknownOffset {
+		l.reached += len(data.Results)
+	}
+}
+
+// follow decides what follows a page that has been counted.
+func (l *Post[T]) follow(data *PostData[T], hasMore bool) Step {
+	empty := len(data.Results) == 0
+	next := l.here.advance(len(data.Results), data.pageTokens)
+	if empty && next.token == l.here.token {
+		next = position{offset: next.offset} // the token was only echoed, and leads nowhere new
+	}
+	hasToken := next.token != ""
+
+	// next.offset is our own count, while reached may rest on an offset that the server
+	// stated beside a token, which may only echo the request. So reached can make us expect
+	// more rows, but only next.offset can end the listing or ask for a page.
+	totalReached := l.total != nil && next.offset != unknownOffset && next.offset == *l.total
+	belowTotal := l.total != nil && l.reached != unknownOffset && l.reached < *l.total
+	promised := hasMore || belowTotal || empty && hasToken
+
+	switch {
+	case totalReached && !promised:
+		return Step{Last: true}
+	case l.unpaged && (promised || hasToken):
+		return broken("the server has more, but the operation is not known to page")
+	case hasToken:
+		return Step{next: next.String(), nextCursor: next.token}
+	case !promised && (l.unpaged || empty || l.here.token != ""):
+		return Step{Last: true}
+	case empty:
+		return broken("the server has more, but sent no rows and no new token")
+	case next.offset == unknownOffset:
+		return broken("the server has more, but sent no token")
+	}
+	return Step{next: next.String(), unconfirmed: !belowTotal && data.Offset == nil}
+}
