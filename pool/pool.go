@@ -108,8 +108,8 @@ func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.
 			defer func() { results <- result }()
 			r.guard(func() {
 				result.Value, result.Err = fn(r.ctx, result.Input)
-				if f := findFatal(result.Err); f != "" {
-					r.stop(f)
+				if cause := findStopCause(result.Err); cause != nil {
+					r.stop(cause)
 				}
 			})
 		}

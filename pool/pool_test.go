@@ -292,3 +292,30 @@ func TestAFatalFailureStopsHoweverItIsWrapped(t *testing.T) {
 		}
 	}
 }
+
+// rewordedError wraps an error, but leaves that error's text out of its own.
+type rewordedError struct{ error }
+
+func (rewordedError) Error() string   { return "the lookup failed" }
+func (e rewordedError) Unwrap() error { return e.error }
+
+func TestAStopMatchesErrSpendLimitOnlyIfItsCauseDid(t *testing.T) {
+	quoting := &unifapi.Error{StatusCode: http.StatusPaymentRequired, Message: unifapi.ErrSpendLimit.Error()}
+	for name, c := range map[string]struct {
+		cause error
+		want  bool
+	}{
+		"the limit":                   {unifapi.ErrSpendLimit, true},
+		"the limit in other words":    {rewordedError{unifapi.ErrSpendLimit}, true},
+		"a 402 that quotes the limit": {quoting, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fail := func(context.Context, int) (int, error) { return 0, c.cause }
+			results := slices.Collect(pool.Map(t.Context(), upTo(5), fail, pool.WithWorkers(1)))
+			last := results[len(results)-1].Err
+			if !errors.Is(last, pool.ErrStopped) || errors.Is(last, unifapi.ErrSpendLimit) != c.want {
+				t.Errorf("the run ended in %q; want a stop whose match with ErrSpendLimit is %v", last, c.want)
+			}
+		})
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -66,42 +65,40 @@ func newRun(parent context.Context) *run {
 	return r
 }
 
-// fatal is the text of a failure that every further call would share. It is no
-// *unifapi.Error, since the inputs that it stops got no response themselves.
-type fatal string
-
-func (f fatal) Error() string { return string(f) }
-
-// Is lets the inputs that a spend limit stopped match it too.
-func (f fatal) Is(target error) bool {
-	return target == unifapi.ErrSpendLimit && strings.Contains(string(f), target.Error())
+// stopCause stands for a failure that every further call would share. It has that failure's
+// text but does not wrap it: the inputs that it stops got no response themselves, so their
+// errors must not hold a *unifapi.Error.
+type stopCause struct {
+	text     string
+	sentinel error // unifapi.ErrSpendLimit if the failure matched it, or else nil
 }
 
-// findFatal searches err's whole tree, where errors.As would stop at a 404
-// that is joined before a 402. It returns "" if there is none.
-func findFatal(err error) fatal {
+func (c *stopCause) Error() string { return c.text }
+func (c *stopCause) Unwrap() error { return c.sentinel }
+
+// findStopCause returns nil if err is no reason to stop. It searches err's whole tree,
+// whereas errors.As would end at a 404 that is joined before a 402.
+func findStopCause(err error) *stopCause {
 	if errors.Is(err, unifapi.ErrSpendLimit) {
-		return fatal(err.Error())
+		return &stopCause{text: err.Error(), sentinel: unifapi.ErrSpendLimit}
 	}
 	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
-	case fatal:
-		return e
-	case *halt.Fatal:
-		return fatal(e.Error())
+	case *stopCause, *halt.Fatal:
+		return &stopCause{text: e.Error()}
 	case *unifapi.Error:
 		if e != nil && (e.StatusCode == http.StatusUnauthorized || e.StatusCode == http.StatusPaymentRequired) {
-			return fatal(e.Error())
+			return &stopCause{text: e.Error()}
 		}
 	case interface{ Unwrap() error }:
-		return findFatal(e.Unwrap())
+		return findStopCause(e.Unwrap())
 	case interface{ Unwrap() []error }:
 		for _, inner := range e.Unwrap() {
-			if f := findFatal(inner); f != "" {
-				return f
+			if cause := findStopCause(inner); cause != nil {
+				return cause
 			}
 		}
 	}
-	return ""
+	return nil
 }
 
 // unstartedError is nil while new inputs may start.
