@@ -52,66 +52,72 @@ const (
 )
 
 // Ledger is what is known about one key. The zero value knows nothing.
+//
+// The JSON names, here and in the types below, are the stored format. They must not change.
 type Ledger struct {
 	// LastStamp is the time of the latest event. No two events get the same stamp,
 	// so stamps also give their order.
-	LastStamp   time.Time
-	Policy      policy
-	Round       round
-	PausedUntil time.Time
+	LastStamp   time.Time `json:"clock,omitzero"`
+	Policy      policy    `json:"policy,omitzero"`
+	Round       round     `json:"round,omitzero"`
+	PausedUntil time.Time `json:"pause,omitzero"`
 	// WaryRounds and RefusedAgain count down rounds; see others.go.
-	WaryRounds, RefusedAgain int
+	WaryRounds   int `json:"wary,omitzero"`
+	RefusedAgain int `json:"rebuffed,omitzero"`
 	// Pace is the time per call in earlier rounds, and Latency the average time
 	// that an answer takes. Only the forecast uses them.
-	Pace, Latency time.Duration
+	Pace    time.Duration `json:"pace,omitzero"`
+	Latency time.Duration `json:"latency,omitzero"`
 	// Line is the processes that wait for a slot; see line.go.
-	Line []place
+	Line []place `json:"line,omitzero"`
 	// peers is how many processes were in line when the store was lost.
 	peers int
 }
 
-// policy is what responses have shown about the quota. It and the types below are
-// aliases, so that a Ledger converts to its stored form.
-type policy = struct {
-	Limit  int           // calls per round, or 0 if the key never showed a quota
-	Window time.Duration // as stated, or else the longest reset seen
+// policy is what responses have shown about the quota.
+type policy struct {
+	Limit  int           `json:"limit,omitzero"`  // calls per round, or 0 if the key never showed a quota
+	Window time.Duration `json:"window,omitzero"` // as stated, or else the longest reset seen
 	// Refills is true if a silent window proves that the whole limit is back.
-	Refills bool
+	Refills bool `json:"refills,omitzero"`
 	// ResetSlides is true if the newest reset was a whole window away, which means
 	// that each further call may push it back.
-	ResetSlides bool
+	ResetSlides bool `json:"whole,omitzero"`
 	// LearnedFrom is the stamp of the call whose answer gave these values.
-	LearnedFrom time.Time
+	LearnedFrom time.Time `json:"taught,omitzero"`
 }
 
 // round is the account of the calls since the last reset.
-type round = struct {
-	Phase phase
+type round struct {
+	Phase phase `json:"phase,omitzero"`
 	// Began is older than this round's tickets, and newer than all others.
-	Began time.Time
+	Began time.Time `json:"began,omitzero"`
 	// Opened is when the budget became known.
-	Opened              time.Time
-	FirstSent, LastSent time.Time
-	Sent                int
+	Opened    time.Time `json:"opened,omitzero"`
+	FirstSent time.Time `json:"first,omitzero"`
+	LastSent  time.Time `json:"last,omitzero"`
+	Sent      int       `json:"sent,omitzero"`
 	// Idle is the time since FirstSent that was spent on learning, or with no work.
-	Idle     time.Duration
-	InFlight int
+	Idle     time.Duration `json:"idle,omitzero"`
+	InFlight int           `json:"out,omitzero"`
 	// Unconfirmed counts the calls that ended with no usable quota. The server may
 	// count them at any time up to CountedBy.
-	Unconfirmed int
-	CountedBy   time.Time
+	Unconfirmed int       `json:"lost,omitzero"`
+	CountedBy   time.Time `json:"lost_by,omitzero"`
 	// MinLeft and MaxLeft are the least and the most that can be left of the budget.
-	MinLeft, MaxLeft int
+	MinLeft int `json:"room,omitzero"`
+	MaxLeft int `json:"most,omitzero"`
 	// Newest is the reading of the call that the server counted last.
-	Newest reading
+	Newest reading `json:"newest,omitzero"`
 	// Reset is when the count starts again if nothing more is sent.
-	Reset time.Time
+	Reset time.Time `json:"reset,omitzero"`
 }
 
 // reading is a remaining count, and when its call was sent and answered.
-type reading = struct {
-	Remaining     int
-	Sent, Arrived time.Time
+type reading struct {
+	Remaining int       `json:"remaining,omitzero"`
+	Sent      time.Time `json:"sent,omitzero"`
+	Arrived   time.Time `json:"arrived,omitzero"`
 }
 
 type phase uint8

@@ -19,9 +19,10 @@ const (
 )
 
 // place is one process in the line.
-type place = struct {
-	Process      string
-	Wants, Taken int
+type place struct {
+	Process string `json:"id"`
+	Wants   int    `json:"wants"`
+	Taken   int    `json:"taken,omitzero"`
 }
 
 // Join puts a process that was denied a slot in line, or updates what it wants
