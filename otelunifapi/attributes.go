@@ -76,7 +76,7 @@ func (l labels) attributes() attribute.Set {
 	switch l.kind {
 	case unifapi.EventDone:
 		attrs = append(attrs, viaKey.String(l.via), spareKey.Bool(l.spare))
-	case unifapi.EventSend: // has a metric to itself
+	case unifapi.EventSend: // needs no kind, as it has a metric to itself
 	default:
 		attrs = append(attrs, kindKey.String(string(l.kind)))
 	}
@@ -110,20 +110,18 @@ func via(e unifapi.Event) string {
 
 // errorType classifies err without its text, which may quote a URL.
 func errorType(err error) string {
-	var (
-		late    *unifapi.DeadlineError
-		network net.Error
-	)
+	_, late := errors.AsType[*unifapi.DeadlineError](err)
+	_, network := errors.AsType[net.Error](err)
 	switch {
 	case errors.Is(err, unifapi.ErrSpendLimit):
 		return "spend_limit"
-	case errors.As(err, &late):
+	case late:
 		return "deadline_too_near"
 	case errors.Is(err, context.Canceled):
 		return "canceled"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "timeout"
-	case errors.As(err, &network):
+	case network:
 		return "network"
 	}
 	return other

@@ -22,7 +22,9 @@ import (
 //
 // The quota's gauges are absent until the quota is known, so that a new process does not
 // look exhausted. To register several transports, give each its own attrs.
-func RegisterGauges(provider metric.MeterProvider, transport *unifapi.Transport, attrs ...attribute.KeyValue) (metric.Registration, error) {
+func RegisterGauges(
+	provider metric.MeterProvider, transport *unifapi.Transport, attrs ...attribute.KeyValue,
+) (metric.Registration, error) {
 	if provider == nil {
 		return nil, errors.New("otelunifapi: the meter provider is nil")
 	}
@@ -42,7 +44,8 @@ func RegisterGauges(provider metric.MeterProvider, transport *unifapi.Transport,
 	queued := gauge("unifapi.client.queued", "{call}", "Number of calls that wait to be sent.")
 	inFlight := gauge("unifapi.client.in_flight", "{call}", "Number of calls that wait for an answer.")
 	limit := gauge("unifapi.client.quota.limit", "{call}", "Number of calls that the key may send in a round.")
-	remaining := gauge("unifapi.client.quota.remaining", "{call}", "Number of calls that can be sent before the next silence.")
+	remaining := gauge("unifapi.client.quota.remaining", "{call}",
+		"Number of calls that can be sent before the next silence.")
 	reset := gauge("unifapi.client.quota.reset", "s", "Time until the quota returns, if nothing more is sent.")
 	age := gauge("unifapi.client.quota.age", "s", "Time since this process last had news of the key.")
 	if failed != nil {

@@ -14,7 +14,8 @@ import (
 
 // buckets, in seconds, are those that the semantic conventions advise for HTTP, continued
 // upwards, since a call may wait through many silences of a minute each.
-var buckets = []float64{0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 75, 150, 300, 900}
+var buckets = metric.WithExplicitBucketBoundaries(
+	0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 75, 150, 300, 900)
 
 // NewHook returns a hook for [unifapi.WithHook]. Several clients may share it. If the span
 // in a call's context is recording, the hook adds each event to it, named "unifapi." and
@@ -36,9 +37,9 @@ func NewHook(provider metric.MeterProvider) (func(unifapi.Event), error) {
 		errs [4]error
 	)
 	r.callTime, errs[0] = meter.Float64Histogram("unifapi.client.call.duration", metric.WithUnit("s"),
-		metric.WithDescription("Duration of calls, with their waits and retries."), metric.WithExplicitBucketBoundaries(buckets...))
+		metric.WithDescription("Duration of calls, with their waits and retries."), buckets)
 	r.queueTime, errs[1] = meter.Float64Histogram("unifapi.client.queue.duration", metric.WithUnit("s"),
-		metric.WithDescription("Time that attempts spent in the queue before they were sent."), metric.WithExplicitBucketBoundaries(buckets...))
+		metric.WithDescription("Time that attempts spent in the queue before they were sent."), buckets)
 	r.credits, errs[2] = meter.Float64Counter("unifapi.client.credits", metric.WithUnit("{credit}"),
 		metric.WithDescription("Credits billed for calls."))
 	r.events, errs[3] = meter.Int64Counter("unifapi.client.events", metric.WithUnit("{event}"),

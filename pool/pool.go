@@ -74,11 +74,11 @@ func WithWorkers(n int) Option {
 // # Stopping
 //
 // One input's failure does not stop the rest, unless every call would share it:
-// a [*unifapi.Error] with status 401 or 402, or [unifapi.ErrSpendLimit], a missing or malformed key, a bad
-// client option, or an untrusted certificate. That, or the end of ctx, stops the
-// run: no new input starts, calls not yet sent fail with [unifapi.ErrNotSent],
-// and sent ones finish and are yielded. The last result is then the first input
-// that never started, if there is one, with an error that matches [ErrStopped].
+// a [*unifapi.Error] with status 401 or 402, [unifapi.ErrSpendLimit], a missing or
+// malformed key, a bad client option, or an untrusted certificate. That, or the end of
+// ctx, stops the run: no new input starts, calls not yet sent fail with
+// [unifapi.ErrNotSent], and sent ones finish and are yielded. The last result is then the
+// first input that never started, if there is one, with an error that matches [ErrStopped].
 //
 // For this to work, fn must make its calls with the context that it is given.
 // That context has ctx's values but not its deadline. A stop cancels it only if
@@ -89,7 +89,9 @@ func WithWorkers(n int) Option {
 // in fn or inputs, which is raised again in the caller's goroutine with its stack.
 // The loop ends only when every fn has returned. Except after a panic it also
 // waits for inputs, so a sequence that blocks holds it until its next value.
-func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.Context, In) (Out, error), opts ...Option) iter.Seq[Result[In, Out]] {
+func Map[In, Out any](
+	ctx context.Context, inputs iter.Seq[In], fn func(context.Context, In) (Out, error), opts ...Option,
+) iter.Seq[Result[In, Out]] {
 	c, configErr := newConfig(opts)
 	return func(yield func(Result[In, Out]) bool) {
 		r := newRun(ctx)
@@ -140,8 +142,8 @@ func Map[In, Out any](ctx context.Context, inputs iter.Seq[In], fn func(context.
 				return
 			}
 			r.abort()
-			// A panic waits for the workers, but not for inputs, which may be blocked.
-			// One slot is that of the result in hand.
+			// Drain results until it is closed, which waits for inputs too. After a panic, inputs
+			// may be blocked, so end once the only slot taken is that of the last result received.
 			for r.fault.Load() == nil || len(slots) > 1 {
 				if _, open := <-results; !open {
 					break

@@ -18,8 +18,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// swap returns the time, and then the value unless it was the expected one. A
-// value of another type reads as none, so that it is replaced.
+// swap replies with Redis's time, in seconds and microseconds. If the value was not the
+// expected one, that value comes third. A value that is not a string counts as none.
 var swap = redis.NewScript(`
 local value = redis.pcall('GET', KEYS[1])
 if type(value) ~= 'string' then value = '' end
@@ -83,8 +83,8 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 	return next, time.UnixMicro(seconds*1e6 + micros), errors.Join(secondsErr, microsErr)
 }
 
-// run returns when ctx is done. By default go-redis does not: it waits for a
-// hung server until its own read timeout, which it is left to do here.
+// run runs the script on a goroutine, so that it can return as soon as ctx is done. By
+// default go-redis ignores that, and waits for a hung server until its read timeout.
 func (s *Store) run(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]string, error) {
 	done := make(chan *redis.Cmd, 1)
 	go func() {

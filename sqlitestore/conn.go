@@ -52,18 +52,19 @@ func (c *conn) setUp() error {
 }
 
 func (c *conn) createIfEmpty() error {
-	const changes = `PRAGMA schema_version`
-	if n, err := c.number(changes); err != nil || n > 0 {
+	const schemaChanges = `PRAGMA schema_version`
+	if n, err := c.number(schemaChanges); err != nil || n > 0 {
 		return err
 	}
 	if err := c.db.Exec(fmt.Sprintf(`PRAGMA page_size = %d`, pageSize)); err != nil {
 		return err
 	}
 	return c.transact(func() error {
-		if n, err := c.number(changes); err != nil || n > 0 { // another process came first
+		if n, err := c.number(schemaChanges); err != nil || n > 0 { // another process came first
 			return err
 		}
-		return c.db.Exec(fmt.Sprintf(`PRAGMA application_id = %d; PRAGMA user_version = %d; %s`, applicationID, version, schema))
+		format := fmt.Sprintf(`PRAGMA application_id = %d; PRAGMA user_version = %d; `, applicationID, version)
+		return c.db.Exec(format + schema)
 	})
 }
 
@@ -115,7 +116,8 @@ func (c *conn) transact(f func() error) error {
 func (c *conn) query(sql string, read func(row *sqlite3.Stmt), args ...any) (err error) {
 	stmt := c.statements[sql]
 	if stmt == nil {
-		if stmt, _, err = c.db.Prepare(sql); err != nil {
+		stmt, _, err = c.db.Prepare(sql)
+		if err != nil {
 			return err
 		}
 		c.statements[sql] = stmt

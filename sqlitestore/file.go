@@ -38,7 +38,8 @@ func checkFormat(fileID, fileVersion int64) error {
 	case fileID != applicationID || fileVersion < 1:
 		return errNotOurs
 	case fileVersion > version:
-		return fmt.Errorf("the file is in format %d, and this release reads format %d; upgrade, or choose another path", fileVersion, version)
+		return fmt.Errorf("the file is in format %d, and this release reads format %d; upgrade, or choose another path",
+			fileVersion, version)
 	}
 	return nil
 }
@@ -78,7 +79,8 @@ func checkHeader(f *os.File) error {
 	case len(header) < size || !bytes.HasPrefix(header, []byte("SQLite format 3\x00")):
 		return errNotOurs
 	}
-	return checkFormat(int64(binary.BigEndian.Uint32(header[applicationIDAt:])), int64(binary.BigEndian.Uint32(header[versionAt:])))
+	field := func(at int) int64 { return int64(binary.BigEndian.Uint32(header[at:])) }
+	return checkFormat(field(applicationIDAt), field(versionAt))
 }
 
 func openPrivate(path string) (*os.File, error) {

@@ -38,7 +38,8 @@ func (q *queue) companions(w *swap, logBytes int64) (others []*swap) {
 		if other == w || other.committed {
 			continue
 		}
-		if logBytes -= other.size() + writeOverhead; logBytes < 0 {
+		logBytes -= other.size() + writeOverhead
+		if logBytes < 0 {
 			break
 		}
 		others = append(others, other)

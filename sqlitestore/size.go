@@ -51,7 +51,8 @@ func (s *Store) makeRoom(c *conn, w *swap) (fits bool, err error) {
 		}
 		if id == 0 {
 			const oldestAnswer = `SELECT id FROM entries WHERE instr(name, ?) = 1 AND name != ? ORDER BY id LIMIT 1`
-			if id, err = c.number(oldestAnswer, cache.Prefix, w.name); err != nil {
+			id, err = c.number(oldestAnswer, cache.Prefix, w.name)
+			if err != nil {
 				return false, err
 			}
 		}

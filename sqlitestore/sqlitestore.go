@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+
 	"github.com/unifapi/unifapi/internal/cache"
 )
 
@@ -109,8 +110,8 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 	if s == nil || s.budgets == nil {
 		return nil, time.Time{}, errors.New("sqlitestore: the store is not open; make one with Open")
 	}
-	if most := s.maxEntryBytes(); int64(len(name)+len(next)) > most {
-		return nil, time.Time{}, s.wrap(fmt.Errorf("an entry of %d bytes is too large: the most is %d", len(name)+len(next), most))
+	if size, most := int64(len(name)+len(next)), s.maxEntryBytes(); size > most {
+		return nil, time.Time{}, s.wrap(fmt.Errorf("an entry of %d bytes is too large: the most is %d", size, most))
 	}
 	// The slices are copied, as the swap may outlast this call.
 	w := &swap{name: name, old: bytes.Clone(old), next: bytes.Clone(next), ttl: ttl}

@@ -47,7 +47,8 @@ func (s *Store) retry(ctx context.Context, pause time.Duration, attempt func() e
 		}
 		switch err := attempt(); {
 		case errors.Is(err, sqlite3.BUSY):
-			if time.Sleep(rand.N(pause)); ctx.Err() != nil {
+			time.Sleep(rand.N(pause))
+			if ctx.Err() != nil {
 				return fmt.Errorf("the file stayed locked: %w", ctx.Err())
 			}
 		case !errors.Is(err, errAgain):
@@ -63,7 +64,8 @@ func (s *Store) read(c *conn, w *swap) error {
 	err := c.query(`SELECT expires, value FROM entries WHERE name = ?`, func(row *sqlite3.Stmt) {
 		expires, w.current = row.ColumnInt64(0), row.ColumnBlob(1, nil)
 	}, w.name)
-	if w.now = s.now(); expires <= w.now.UnixMicro() {
+	w.now = s.now()
+	if expires <= w.now.UnixMicro() {
 		w.current = nil
 	}
 	return err
@@ -117,7 +119,7 @@ func (s *Store) writeAnswer(ctx context.Context, w *swap) error {
 	})
 }
 
-// commit does w in one transaction, and as many of others as it can before a budget wants
+// commit writes w and then others in one transaction, which it ends early if a budget wants
 // the lock. If the transaction only makes some of the room that w needs, the error is errAgain.
 func (s *Store) commit(c *conn, w *swap, others []*swap) error {
 	var written []*swap
@@ -126,7 +128,8 @@ func (s *Store) commit(c *conn, w *swap, others []*swap) error {
 			if done, err := s.write(c, w); err != nil || !done {
 				return err
 			}
-			if written = append(written, w); s.budgetWaiting.Load() {
+			written = append(written, w)
+			if s.budgetWaiting.Load() {
 				break
 			}
 		}
@@ -144,17 +147,19 @@ func (s *Store) commit(c *conn, w *swap, others []*swap) error {
 	return nil
 }
 
-// write does w within a transaction. It is not done if it has only made some of the room
-// that w needs.
+// write applies w within a transaction. It reports false if it has only made some of the
+// room that w needs.
 func (s *Store) write(c *conn, w *swap) (done bool, err error) {
 	if err := s.read(c, w); err != nil || !bytes.Equal(w.current, w.old) {
 		return true, err
 	}
-	if w.current = w.next; len(w.next) == 0 {
+	w.current = w.next
+	if len(w.next) == 0 {
 		return true, c.exec(`DELETE FROM entries WHERE name = ?`, w.name)
 	}
 	if fits, err := s.makeRoom(c, w); !fits {
 		return false, err
 	}
-	return true, c.exec(`REPLACE INTO entries (name, expires, value) VALUES (?, ?, ?)`, w.name, w.now.Add(w.ttl).UnixMicro(), w.next)
+	const replace = `REPLACE INTO entries (name, expires, value) VALUES (?, ?, ?)`
+	return true, c.exec(replace, w.name, w.now.Add(w.ttl).UnixMicro(), w.next)
 }

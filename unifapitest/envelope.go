@@ -49,6 +49,10 @@ func ReplyError(w http.ResponseWriter, status int, errorType, message string) {
 	writeJSON(w, status, map[string]failure{"error": {Type: errorType, Message: message, RequestID: requestID}})
 }
 
+func replyInvalid(w http.ResponseWriter, message string) {
+	ReplyError(w, http.StatusBadRequest, "validation_error", message)
+}
+
 // serverKey finds the Server in the context of a request that it has let in.
 type serverKey struct{}
 
@@ -63,26 +67,29 @@ func charge(w http.ResponseWriter, r *http.Request, records int) (billing, bool)
 	price, balance := max(records, s.config.MinCredits), max(s.config.Credits, 0)
 	allowed := balance
 	if limit, err := strconv.ParseFloat(r.Header.Get("X-Unifapi-Max-Credits"), 64); err == nil && limit < float64(price) {
-		if allowed = min(allowed, int(max(limit, 0))); s.config.RefuseOverCap {
+		allowed = min(allowed, int(max(limit, 0)))
+		if s.config.RefuseOverCap {
 			allowed = 0
 		}
 	}
 	var b billing
-	if ok = allowed >= max(min(records, 1), s.config.MinCredits); ok {
-		b = billing{Credits: min(price, allowed), Records: min(records, allowed), Truncated: allowed == balance && allowed < records}
+	covered := allowed >= max(min(records, 1), s.config.MinCredits)
+	if covered {
+		b.Credits, b.Records = min(price, allowed), min(records, allowed)
+		b.Truncated = allowed == balance && allowed < records
 	}
 	s.config.Credits -= b.Credits
 	s.counts.Charged += b.Credits
 	b.Balance = s.config.Credits
 	s.mu.Unlock()
 
-	if !ok {
+	if !covered {
 		writeJSON(w, http.StatusPaymentRequired, map[string]failure{"error": {
 			Type: "insufficient_credits", Message: "The balance does not cover this call.", RequestID: requestID,
 			Billing: map[string]int{"credits_required": price, "balance_remaining": b.Balance},
 		}})
 	}
-	return b, ok
+	return b, covered
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {

@@ -54,8 +54,8 @@ var lookups = []lookup{
 }
 
 func user(id, name string) record {
-	followers := crc32.ChecksumIEEE([]byte(name)) % 1000
-	return record{"id": id, "name": strings.ToUpper(name), "username": name, "public_metrics": record{"followers_count": followers}}
+	metrics := record{"followers_count": crc32.ChecksumIEEE([]byte(name)) % 1000}
+	return record{"id": id, "name": strings.ToUpper(name), "username": name, "public_metrics": metrics}
 }
 
 func (l lookup) missing(value string) bool {
@@ -83,7 +83,7 @@ func (s *Server) serveBatch(w http.ResponseWriter, r *http.Request, l lookup) {
 	values, how := in.IDs, s.config.Batches
 	switch {
 	case len(values) == 0 || len(values) > min(l.most, cmp.Or(how.RejectOver, l.most)):
-		ReplyError(w, http.StatusBadRequest, "validation_error", "The batch is empty or too large.")
+		replyInvalid(w, "The batch is empty or too large.")
 		return
 	case how.FailOnMissing && slices.ContainsFunc(values, l.missing):
 		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
@@ -93,7 +93,9 @@ func (s *Server) serveBatch(w http.ResponseWriter, r *http.Request, l lookup) {
 	values = values[:min(len(values), cmp.Or(how.DropAfter, l.most))]
 	billed := len(values)
 	s.mu.Lock()
-	values = slices.DeleteFunc(values, func(value string) bool { return l.missing(value) || s.random.Float64() < how.DropRate })
+	values = slices.DeleteFunc(values, func(value string) bool {
+		return l.missing(value) || s.random.Float64() < how.DropRate
+	})
 	if how.Reorder {
 		s.random.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
 	}

@@ -28,8 +28,8 @@ func ReplyPage[T any](w http.ResponseWriter, r *http.Request, rows []T) {
 	if strings.HasPrefix(r.URL.Path, "/x/") {
 		size, cursor = cmp.Or(r.FormValue("max_results"), "10"), r.FormValue("pagination_token")
 	}
-	limit, _ := strconv.Atoi(size) // page refuses the 0 of a failure
-	if rows, next, b, ok := page(w, r, rows, parseCursor(cursor), limit); ok {
+	limit, _ := strconv.Atoi(size) // a size that is no number becomes 0, which buyPage refuses
+	if rows, next, b, ok := buyPage(w, r, rows, parseCursor(cursor), limit); ok {
 		writeJSON(w, http.StatusOK, envelope[[]T]{requestID, rows, &pagination{next != nil, next}, b})
 	}
 }
@@ -42,17 +42,18 @@ type postPage struct {
 }
 
 func readPostPage(w http.ResponseWriter, r *http.Request) (in postPage, ok bool) {
-	if ok = json.NewDecoder(r.Body).Decode(&in) == nil; !ok {
-		ReplyError(w, http.StatusBadRequest, "validation_error", "The body is not a JSON object that this operation takes.")
+	if json.NewDecoder(r.Body).Decode(&in) != nil {
+		replyInvalid(w, "The body is not a JSON object that this operation takes.")
+		return in, false
 	}
-	return in, ok
+	return in, true
 }
 
 func replyPostPage[T any](w http.ResponseWriter, r *http.Request, in postPage, all []T, withToken bool) {
 	if withToken && in.Token != "" {
 		in.Offset = parseCursor(in.Token)
 	}
-	if rows, next, b, ok := page(w, r, all, in.Offset, cmp.Or(in.Limit, 100)); ok {
+	if rows, next, b, ok := buyPage(w, r, all, in.Offset, cmp.Or(in.Limit, 100)); ok {
 		data := record{"total_count": len(all), "offset": in.Offset, "results": rows}
 		if withToken {
 			data["offset_token"] = next
@@ -70,15 +71,18 @@ func parseCursor(cursor string) int {
 	return -1
 }
 
-// page charges for and returns the rows from offset, and the cursor that follows
+// buyPage charges for and returns the rows from offset, and the cursor that follows
 // them, if any. It reports false once it has answered with an error.
-func page[T any](w http.ResponseWriter, r *http.Request, all []T, offset, limit int) (rows []T, next *string, b billing, ok bool) {
+func buyPage[T any](
+	w http.ResponseWriter, r *http.Request, all []T, offset, limit int,
+) (rows []T, next *string, b billing, ok bool) {
 	if offset < 0 || limit < 1 {
-		ReplyError(w, http.StatusBadRequest, "validation_error", "The page size, offset or cursor is not valid.")
+		replyInvalid(w, "The page size, offset or cursor is not valid.")
 		return nil, nil, b, false
 	}
 	rest := all[min(offset, len(all)):]
-	if b, ok = charge(w, r, min(limit, len(rest))); b.Records < len(rest) {
+	b, ok = charge(w, r, min(limit, len(rest)))
+	if b.Records < len(rest) {
 		next = new(cursorPrefix + strconv.Itoa(offset+b.Records))
 	}
 	return append([]T{}, rest[:b.Records]...), next, b, ok

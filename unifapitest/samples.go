@@ -25,31 +25,36 @@ func (s *Server) samples() http.Handler {
 		}
 	}
 	mux.HandleFunc("GET /x/users/{id}/tweets", func(w http.ResponseWriter, r *http.Request) {
+		user := r.PathValue("id")
 		ReplyPage(w, r, makeRows(25, func(i int) record {
-			return record{"id": fmt.Sprintf("%s%03d", r.PathValue("id"), i), "text": fmt.Sprint("Post ", i), "author_id": r.PathValue("id")}
+			return record{"id": fmt.Sprintf("%s%03d", user, i), "text": fmt.Sprint("Post ", i), "author_id": user}
 		}))
 	})
 	mux.HandleFunc("GET /tiktok/search/videos", func(w http.ResponseWriter, r *http.Request) {
 		ReplyPage(w, r, makeRows(95, func(i int) record {
-			return record{"id": fmt.Sprintf("7300000000000000%03d", i), "title": fmt.Sprint(r.FormValue("q"), " ", i), "view_count": 9 * i}
+			id := fmt.Sprintf("7300000000000000%03d", i)
+			return record{"id": id, "title": fmt.Sprint(r.FormValue("q"), " ", i), "view_count": 9 * i}
 		}))
 	})
-	mux.HandleFunc("POST /seo/keywords/ideas", func(w http.ResponseWriter, r *http.Request) { serveKeywords(w, r, false) })
-	mux.HandleFunc("POST /seo/keywords/suggestions", func(w http.ResponseWriter, r *http.Request) { serveKeywords(w, r, true) })
+	mux.HandleFunc("POST /seo/keywords/ideas", keywords{}.serve)
+	mux.HandleFunc("POST /seo/keywords/suggestions", keywords{withToken: true}.serve)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		ReplyError(w, http.StatusNotFound, "not_found", "There is no such operation.")
 	})
 	return mux
 }
 
-func serveKeywords(w http.ResponseWriter, r *http.Request, withToken bool) {
+// keywords is an operation that pages by offset, and maybe also by token.
+type keywords struct{ withToken bool }
+
+func (k keywords) serve(w http.ResponseWriter, r *http.Request) {
 	switch in, ok := readPostPage(w, r); {
 	case !ok:
 	case len(in.Keywords) == 0:
-		ReplyError(w, http.StatusBadRequest, "validation_error", `The body has no "keywords".`)
+		replyInvalid(w, `The body has no "keywords".`)
 	default:
 		replyPostPage(w, r, in, makeRows(250, func(i int) record {
 			return record{"keyword": fmt.Sprint(in.Keywords[0], " ", i), "search_volume": 1000 - i}
-		}), withToken)
+		}), k.withToken)
 	}
 }

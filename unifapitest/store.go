@@ -67,7 +67,8 @@ func checkAtomic(ctx context.Context, store unifapi.Store) error {
 			var seen []byte
 			for done := 0; done < each && errs[writer] == nil; {
 				next := string(seen) + strconv.Itoa(writer)
-				if seen, _, errs[writer] = store.Swap(ctx, name, seen, []byte(next), time.Minute); string(seen) == next {
+				seen, _, errs[writer] = store.Swap(ctx, name, seen, []byte(next), time.Minute)
+				if string(seen) == next {
 					done++
 				}
 			}
@@ -75,8 +76,9 @@ func checkAtomic(ctx context.Context, store unifapi.Store) error {
 	}
 	wg.Wait()
 	got, _, err := store.Swap(ctx, name, nil, nil, time.Minute)
-	if err = errors.Join(err, errors.Join(errs...)); err == nil && len(got) != writers*each {
-		err = fmt.Errorf("%d concurrent swaps succeeded, but %d took effect", writers*each, len(got))
+	err = errors.Join(err, errors.Join(errs...))
+	if err == nil && len(got) != writers*each {
+		return fmt.Errorf("%d concurrent swaps succeeded, but %d took effect", writers*each, len(got))
 	}
 	return err
 }

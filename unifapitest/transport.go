@@ -22,7 +22,8 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if req.Body != nil {
 			defer req.Body.Close()
 		}
-		return nil, fmt.Errorf("unifapitest: %q is not the stand-in at %s (%w)", req.URL.Host, t.server.URL, unifapi.ErrNotSent)
+		return nil, fmt.Errorf("unifapitest: %q is not the stand-in at %s (%w)",
+			req.URL.Host, t.server.URL, unifapi.ErrNotSent)
 	case t.server.loopback == nil:
 		return serveInMemory(t.server, req)
 	case req.URL.Host != host:

@@ -85,7 +85,8 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 		}
 	}
 	meter := new(unifapi.Meter)
-	transport := unifapi.NewTransport(key, append(opts, unifapi.WithBatching(), unifapi.WithMeter(meter), unifapi.WithHook(count))...)
+	opts = append(opts, unifapi.WithBatching(), unifapi.WithMeter(meter), unifapi.WithHook(count))
+	transport := unifapi.NewTransport(key, opts...)
 	client := &http.Client{Transport: transport}
 	profile := func(ctx context.Context, name string) (*unifapi.Response[user], error) {
 		return unifapi.Get[user](ctx, client, "/x/users/by/username/"+url.PathEscape(name), nil)
@@ -118,7 +119,8 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 		fmt.Fprintf(out, "stopped with %d unsent\n", unsent)
 	}
 	quota := max(transport.Snapshot().Limit, 1)
-	fmt.Fprintf(out, "with batching: %d calls, %.10g credits, %d rounds of the quota\n", calls.Load(), meter.Spent(), (int(calls.Load())+quota-1)/quota)
+	fmt.Fprintf(out, "with batching: %d calls, %.10g credits, %d rounds of the quota\n",
+		calls.Load(), meter.Spent(), (int(calls.Load())+quota-1)/quota)
 	fmt.Fprintf(out, "one by one:    %d calls, %d credits, %d rounds\n", singles, records, (singles+quota-1)/quota)
 	fmt.Fprintf(out, "served %d, refused %d, lost %d\n", served, refused.Load(), lost)
 	if refused.Load() > 0 {

@@ -51,7 +51,8 @@ func run(live bool, out string, credits int, args []string) (err error) {
 	var names []string
 	switch {
 	case len(args) == 1:
-		if names, err = readNames(args[0]); err != nil {
+		names, err = readNames(args[0])
+		if err != nil {
 			return err
 		}
 	case len(args) > 1 || live:
@@ -68,7 +69,8 @@ func run(live bool, out string, credits int, args []string) (err error) {
 	if live {
 		return export(ctx, os.Stdout, names, cmp.Or(out, "export.jsonl"), os.Getenv("UNIFAPI_API_KEY"))
 	}
-	server := unifapitest.NewMemoryServer(unifapitest.Config{Window: time.Second, Latency: 50 * time.Millisecond, Credits: credits})
+	config := unifapitest.Config{Window: time.Second, Latency: 50 * time.Millisecond, Credits: credits}
+	server := unifapitest.NewMemoryServer(config)
 	return export(ctx, os.Stdout, names, cmp.Or(out, "export-demo.jsonl"), unifapitest.Key,
 		unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()))
 }
@@ -108,7 +110,8 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 	}
 	fmt.Fprintf(log, "%d of %d users done, %.10g credits spent\n", done, len(names), meter.Spent())
 	if done < len(names) {
-		return errors.Join(context.Cause(ctx), fmt.Errorf("the export is unfinished; run it again to go on from %s.cache", path))
+		return errors.Join(context.Cause(ctx),
+			fmt.Errorf("the export is unfinished; run it again to go on from %s.cache", path))
 	}
 	return create(path, lines)
 }
@@ -139,12 +142,13 @@ func (l *line) fill(ctx context.Context, client *http.Client) error {
 		return err
 	}
 	var user struct{ ID json.Number } // which takes a string of digits too
-	if l.Profile = profile.Data; json.Unmarshal(l.Profile, &user) != nil || user.ID == "" {
+	l.Profile = profile.Data
+	if json.Unmarshal(l.Profile, &user) != nil || user.ID == "" {
 		l.Error = "the profile has no id"
 		return nil
 	}
-	// The largest page takes the fewest calls.
-	for post, err := range unifapi.List[json.RawMessage](ctx, client, "/x/users/"+user.ID.String()+"/tweets", url.Values{"max_results": {"100"}}) {
+	query := url.Values{"max_results": {"100"}} // the largest page takes the fewest calls
+	for post, err := range unifapi.List[json.RawMessage](ctx, client, "/x/users/"+user.ID.String()+"/tweets", query) {
 		if err != nil {
 			return err
 		}
@@ -163,7 +167,7 @@ func create(path string, lines []line) error {
 	for i := 0; i < len(lines) && err == nil; i++ {
 		err = json.NewEncoder(file).Encode(lines[i])
 	}
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Link(file.Name(), path) // unlike a rename, this never replaces a file

@@ -16,22 +16,24 @@ import (
 func readNames(path string) ([]string, error) {
 	in := os.Stdin
 	if path != "-" {
-		var err error
-		if in, err = os.Open(path); err != nil {
+		file, err := os.Open(path)
+		if err != nil {
 			return nil, err
 		}
-		defer in.Close()
+		defer file.Close()
+		in = file
 	}
 	text, err := io.ReadAll(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	var names []string
 	seen := map[string]bool{"": true}
-	for i, row := range strings.Split(strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), "\n") {
+	for i, row := range lineEnd.Split(string(text), -1) {
 		name := strings.TrimPrefix(strings.ToLower(strings.Trim(strings.TrimSpace(row), `",;`)), "@")
 		if !username.MatchString(name) {
 			return nil, fmt.Errorf("%s:%d: %q is not a username; write one a line", path, i+1, row)
 		}
 		if len(names) == 0 && slices.Contains(headings, name) && !strings.Contains(row, "@") {
-			return nil, fmt.Errorf("%s:%d: %q looks like a heading; remove it, or write @%s if it is a user", path, i+1, row, name)
+			return nil, fmt.Errorf("%s:%d: %q looks like a heading; remove it, or write @%s if it is a user",
+				path, i+1, row, name)
 		}
 		if !seen[name] {
 			names, seen[name] = append(names, name), true
@@ -46,4 +48,7 @@ func readNames(path string) ([]string, error) {
 // headings are what a spreadsheet's column of usernames tends to be called.
 var headings = []string{"username", "usernames", "user", "users", "handle", "handles", "name", "names", "screen_name"}
 
-var username = regexp.MustCompile(`^\w*$`)
+var (
+	username = regexp.MustCompile(`^\w*$`)
+	lineEnd  = regexp.MustCompile(`\r\n?|\n`)
+)

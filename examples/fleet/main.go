@@ -78,7 +78,8 @@ func launch() error {
 	}
 	err = fleet.Wait()
 	counts := api.Counts()
-	fmt.Printf("served %d, refused %d, lost %d in %.1fs\n", counts.Served, counts.Refused, *processes**calls-counts.Served, time.Since(start).Seconds())
+	fmt.Printf("served %d, refused %d, lost %d in %.1fs\n",
+		counts.Served, counts.Refused, *processes**calls-counts.Served, time.Since(start).Seconds())
 	return err
 }
 

@@ -13,12 +13,14 @@ import (
 
 // Of describes a user in one line.
 func Of(ctx context.Context, client *http.Client, username string) (string, error) {
-	user, err := unifapi.Get[struct{ ID, Name string }](ctx, client, "/x/users/by/username/"+url.PathEscape(username), nil)
+	profile := "/x/users/by/username/" + url.PathEscape(username)
+	user, err := unifapi.Get[struct{ ID, Name string }](ctx, client, profile, nil)
 	if err != nil {
 		return "", err
 	}
 	posts := 0
-	for _, err := range unifapi.List[struct{}](ctx, client, "/x/users/"+url.PathEscape(user.Data.ID)+"/tweets", url.Values{"max_results": {"20"}}) {
+	timeline := "/x/users/" + url.PathEscape(user.Data.ID) + "/tweets"
+	for _, err := range unifapi.List[struct{}](ctx, client, timeline, url.Values{"max_results": {"20"}}) {
 		if err != nil {
 			return "", err
 		}

@@ -23,7 +23,7 @@ func visit(ctx context.Context, out io.Writer, serviceURL string) error {
 	} {
 		var outcome string
 		for i := step.first; i <= step.last; i++ {
-			req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/users/user%d", serviceURL, i), nil)
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprint(serviceURL, "/users/user", i), nil)
 			if err != nil {
 				return err
 			}

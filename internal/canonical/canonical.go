@@ -70,7 +70,8 @@ func respellQuery(query string) string {
 	var pairs []string
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
 		name, value, _ := strings.Cut(pair, "=")
-		pairs = append(pairs, respell(name, url.QueryUnescape, url.QueryEscape)+"="+respell(value, url.QueryUnescape, url.QueryEscape))
+		name = respell(name, url.QueryUnescape, url.QueryEscape)
+		pairs = append(pairs, name+"="+respell(value, url.QueryUnescape, url.QueryEscape))
 	}
 	name := func(pair string) string { return pair[:strings.IndexByte(pair, '=')+1] }
 	slices.SortStableFunc(pairs, func(a, b string) int { return strings.Compare(name(a), name(b)) })

@@ -39,7 +39,8 @@ func NewReader(header http.Header, body io.Reader) (io.Reader, error) {
 	}
 	for _, name := range slices.Backward(names) {
 		var err error
-		if body, err = undo(name, body); err != nil {
+		body, err = undo(name, body)
+		if err != nil {
 			return nil, fmt.Errorf("its Content-Encoding, %.20q: %w", name, err)
 		}
 	}

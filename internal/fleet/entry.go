@@ -22,13 +22,13 @@ const (
 )
 
 // Swap is the method of a unifapi.Store.
-type Swap func(ctx context.Context, name string, old, next []byte, ttl time.Duration) (current []byte, now time.Time, err error)
+type Swap func(ctx context.Context, name string, old, next []byte, ttl time.Duration) ([]byte, time.Time, error)
 
-// outcome says whether a swap took effect.
-type outcome int
+// writeResult says whether a write took effect.
+type writeResult int
 
 const (
-	lost outcome = iota
+	notApplied writeResult = iota
 	applied
 	unsure
 )
@@ -53,36 +53,37 @@ func (e *entry) read() error { return e.swap(e.seen, 0) }
 
 // write replaces the value as last seen with l. If l has not changed, it only
 // checks that the value is still the same.
-func (e *entry) write(l ledger.Ledger, changed bool) (outcome, error) {
+func (e *entry) write(l ledger.Ledger, changed bool) (writeResult, error) {
 	old := e.seen
 	if !changed {
 		if err := e.read(); err != nil || !bytes.Equal(e.seen, old) {
-			return lost, err
+			return notApplied, err
 		}
 		return applied, nil
 	}
 	e.writes++
 	before, _ := ledger.Decode(old)
 	others := slices.DeleteFunc(writesIn(before), e.ours)
-	next := ledger.Entry{Write: e.process + "-" + strconv.Itoa(e.writes), Earlier: others[max(len(others)-maxWriters, 0):], Ledger: l}
+	others = others[max(len(others)-maxWriters, 0):]
+	next := ledger.Entry{Write: e.process + "-" + strconv.Itoa(e.writes), Earlier: others, Ledger: l}
 	data := next.Encode()
 	if err := e.swap(data, l.Expiry().Sub(e.clock.fromLocal(time.Now()))); err != nil || bytes.Equal(e.seen, data) {
 		return applied, err
 	}
-	return e.outcomeOf(next), nil
+	return e.resultOf(next), nil
 }
 
-// outcomeOf judges a write that is not the current value. It may have been applied
+// resultOf judges a write that is not the current value. It may have been applied
 // all the same: a Redis client sends a command again when its reply is lost, and by
 // then another process may have written.
-func (e *entry) outcomeOf(ours ledger.Entry) outcome {
+func (e *entry) resultOf(ours ledger.Entry) writeResult {
 	current, _ := ledger.Decode(e.seen) // an unreadable entry is empty, and so older than ours
 	writes := writesIn(current)
 	switch {
 	case slices.Contains(writes, ours.Write):
 		return applied
 	case slices.ContainsFunc(writes, e.ours) || current.Ledger.LastStamp.Before(ours.Ledger.LastStamp):
-		return lost
+		return notApplied
 	}
 	return unsure
 }

@@ -45,9 +45,9 @@ type Budget struct {
 	// overdue is when the swap under way will have taken far longer than the last one.
 	overdue time.Time
 
-	// down is set while the process paces alone. apart stays set until the store has
-	// been told what happened meanwhile.
-	down, apart bool
+	// A sync that fails sets both of these. down means that the process paces alone, and ends
+	// as soon as the store answers. syncFailed ends only when a whole sync succeeds.
+	down, syncFailed bool
 	// nextRead is when to read the store again, or to probe it if it is down.
 	nextRead time.Time
 	// probeAwaited is until when calls wait for the probe that is under way.
@@ -73,7 +73,8 @@ func (b *Budget) Take(c ledger.Claim) (ledger.Ticket, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if b.returnStaleSlots(now); len(b.slots) > 0 {
+	b.returnStaleSlots(now)
+	if len(b.slots) > 0 {
 		ticket := b.slots[0]
 		b.slots = b.slots[1:]
 		return ticket, true
@@ -149,11 +150,11 @@ func (b *Budget) News() []error {
 	return news
 }
 
-// aloneAt reports whether, and from when, a claim is served from our own copy of
-// the ledger. That is so while the store is down. It is also so for an urgent call
-// that has spent half its time on a swap that seems hung, but for that call only.
-// That needs one earlier answer from the store, as without it a hung store looks like a
-// distant one.
+// aloneAt reports whether, and from when, a claim is served from our own copy of the ledger.
+//
+// While the store is down, every claim is. Otherwise only an urgent one is, once it has spent
+// half its time and the swap under way is overdue. The store must have answered before, or
+// we could not tell a hung store from a distant one.
 func (b *Budget) aloneAt(now time.Time, c ledger.Claim) (time.Time, bool) {
 	if b.down {
 		return b.probeAwaited, true

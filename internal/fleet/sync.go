@@ -48,18 +48,18 @@ func (b *Budget) run() {
 func (b *Budget) sync() (draft, error) {
 	e := &b.entry
 	// A first read tells the store's time, or that the store is back.
-	current := b.needsRead()
-	if current {
+	upToDate := b.needsRead()
+	if upToDate {
 		if err := b.timed(e.read); err != nil {
 			return draft{}, err
 		}
 	}
 	for collisions := range maxCollisions {
 		d, err := b.draft()
-		if err != nil || current && !d.changed {
+		if err != nil || upToDate && !d.changed {
 			return d, err
 		}
-		var result outcome
+		var result writeResult
 		err = b.timed(func() (err error) {
 			result, err = e.write(d.ledger, d.changed)
 			return err
@@ -70,9 +70,10 @@ func (b *Budget) sync() (draft, error) {
 		if result == unsure {
 			b.doubt(d)
 		}
-		// The first loss only shows that our copy was old. After more, others are
-		// writing too, so stand back.
-		if current = collisions%2 == 0; !current {
+		// A swap that loses brings the new value, so try again at once. If that loses too,
+		// others are writing: wait a while, after which our copy may be old again.
+		upToDate = collisions%2 == 0
+		if !upToDate {
 			time.Sleep(rand.N(min(max(e.roundTrip, 100*time.Microsecond)<<min(collisions+1, 12), maxBackoff)))
 		}
 	}
@@ -108,7 +109,7 @@ func (b *Budget) draft() (d draft, err error) {
 
 	// The store may lack calls or a pause that we know of.
 	own := b.ledger.View(b.clock.fromLocal(local), ledger.Claim{})
-	missedCalls := (err != nil || b.apart) && own.Expiry > 0
+	missedCalls := (err != nil || b.syncFailed) && own.Expiry > 0
 	pause := b.entry.clock.fromLocal(b.clock.toLocal(b.ledger.PausedUntil))
 	if missedCalls || pause.After(now) && pause.After(l.PausedUntil) && l.LastStamp.Before(b.ledger.LastStamp) {
 		l.Resync(now, own)
@@ -119,7 +120,8 @@ func (b *Budget) draft() (d draft, err error) {
 		l.Settle(now, a.ticket, a.Answer)
 	}
 	joined := false
-	if d.settled, d.claim = len(b.answers), b.claim; d.claim != nil {
+	d.settled, d.claim = len(b.answers), b.claim
+	if d.claim != nil {
 		d.slots, joined = b.takeSlots(l, now, *d.claim)
 	}
 	d.ledger, d.changed = *l, d.changed || joined || d.settled+len(d.slots) > 0
@@ -156,13 +158,14 @@ func (b *Budget) finish(d draft, err error) (more bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if b.apart != (err != nil) {
-		b.apart, b.news = err != nil, append(b.news, err)
+	if b.syncFailed != (err != nil) {
+		b.syncFailed, b.news = err != nil, append(b.news, err)
 	}
 	if err == nil {
 		b.adopt(now, d)
 	} else {
-		b.down, b.nextRead, b.claim, d.settled = true, now.Add(probeInterval), nil, len(b.answers)
+		b.down, b.nextRead, b.claim = true, now.Add(probeInterval), nil
+		d.settled = len(b.answers)
 		b.ledger.GoAlone()
 		for _, a := range b.answers {
 			b.settle(a.ticket, a.Answer)

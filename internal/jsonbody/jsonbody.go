@@ -131,9 +131,10 @@ func (f *fields) visit(v reflect.Value, outer []reflect.Type) error {
 			name = field.Name
 		}
 
-		if other, taken := f.depthOf[name]; taken && other == depth {
+		switch other, taken := f.depthOf[name]; {
+		case taken && other == depth:
 			return fmt.Errorf("two fields have the JSON name %q, so at least one would not be sent", name)
-		} else if taken && other < depth {
+		case taken && other < depth:
 			continue // overridden on purpose by an outer field
 		}
 		f.depthOf[name] = depth

@@ -106,8 +106,10 @@ func (v View) TaperGap(taper float64) time.Duration {
 	return time.Duration(taper * float64(v.window) * step / (steps * (steps + 1) / 2))
 }
 
+// timeAnswer adds a call to the moving average in Latency.
 func (l *Ledger) timeAnswer(sent, now time.Time) {
-	switch took := min(now.Sub(sent), LongestHold); {
+	took := min(now.Sub(sent), LongestHold)
+	switch {
 	case sent.IsZero():
 	case l.Latency == 0:
 		l.Latency = took

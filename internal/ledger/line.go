@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Processes that share a ledger take turns through a line. Each place reserves slots that
-// the processes behind it cannot take: an even share of the limit, or as many as its
-// process wants if that is fewer. A process that has had its share goes to the back.
+// Processes that share a ledger take turns through a line. A turn is the limit divided by
+// the length of the line. Each place reserves a turn's slots, or fewer if its process wants
+// fewer, and those behind it cannot take them. After its turn a process goes to the back.
 
 const (
 	maxLine  = 1000
@@ -28,9 +28,9 @@ type place struct {
 // Join puts a process that was denied a slot in line, or updates what it wants
 // there. It reports whether that makes a difference to the others.
 func (l *Ledger) Join(c Claim) bool {
-	if i := l.position(c.Process); i < len(l.Line) {
+	if i := l.indexOf(c.Process); i < len(l.Line) {
 		p := &l.Line[i]
-		more := p.Wants < min(c.Behind+1, l.share())
+		more := p.Wants < min(c.Behind+1, l.turnSize())
 		p.Wants = c.Behind + 1
 		return more
 	}
@@ -43,7 +43,7 @@ func (l *Ledger) Join(c Claim) bool {
 
 // CanJoin reports whether a process is not in line, and there is room for it.
 func (l Ledger) CanJoin(process string) bool {
-	return l.position(process) == len(l.Line) && len(l.Line) < maxLine
+	return l.indexOf(process) == len(l.Line) && len(l.Line) < maxLine
 }
 
 // NextRead is how long a process that has to wait can go without reading the shared
@@ -61,7 +61,7 @@ func (l Ledger) NextRead(now time.Time, c Claim) time.Duration {
 		at = earlier(at, now.Add(min(max(now.Sub(l.Round.LastSent)/2, minPoll), maxPoll)))
 	}
 	stagger := min(maxStagger, l.grace()/2/time.Duration(len(l.Line)+1))
-	return at.Sub(now) + stagger*time.Duration(l.position(c.Process))
+	return at.Sub(now) + stagger*time.Duration(l.indexOf(c.Process))
 }
 
 // behindOthers reports whether all that is left is reserved for processes ahead of
@@ -73,30 +73,31 @@ func (l Ledger) behindOthers(process string) (lapse time.Time, behind bool) {
 		return time.Time{}, false
 	}
 	reserved := 0
-	for _, p := range l.Line[:l.position(process)] {
-		reserved += max(min(p.Wants, l.share()-p.Taken), 0)
+	for _, p := range l.Line[:l.indexOf(process)] {
+		reserved += max(min(p.Wants, l.turnSize()-p.Taken), 0)
 	}
 	return later(r.Opened, r.LastSent).Add(l.grace()), r.MinLeft <= reserved
 }
 
-// serve moves the line on for a process that is taking a slot.
-func (l *Ledger) serve(c Claim) {
+// moveLine updates the line for a process that is taking a slot.
+func (l *Ledger) moveLine(c Claim) {
 	if c.Process == "" {
 		return
 	}
 	if _, behind := l.behindOthers(c.Process); behind { // so the places ahead have lapsed
-		l.Line = l.Line[l.position(c.Process):]
+		l.Line = l.Line[l.indexOf(c.Process):]
 	}
 	l.Join(c)
-	i := l.position(c.Process)
+	i := l.indexOf(c.Process)
 	if i == len(l.Line) {
 		return
 	}
-	if p := &l.Line[i]; c.Behind > 0 && p.Taken+1 < l.share() {
+	if p := &l.Line[i]; c.Behind > 0 && p.Taken+1 < l.turnSize() {
 		p.Wants, p.Taken = c.Behind, p.Taken+1
 		return
 	}
-	if l.Line = slices.Delete(l.Line, i, i+1); c.Behind > 0 {
+	l.Line = slices.Delete(l.Line, i, i+1)
+	if c.Behind > 0 {
 		l.Line = append(l.Line, place{Process: c.Process, Wants: c.Behind})
 	}
 }
@@ -104,11 +105,11 @@ func (l *Ledger) serve(c Claim) {
 // grace is how long free slots wait for the processes ahead.
 func (l Ledger) grace() time.Duration { return max(l.window()/100, minGrace) }
 
-// share is how many slots a process may take before it goes to the back.
-func (l Ledger) share() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
+// turnSize is how many slots a process may take before it goes to the back.
+func (l Ledger) turnSize() int { return max(l.Policy.Limit/max(len(l.Line), 1), 1) }
 
-// position is the line's length for a process that is not in it.
-func (l Ledger) position(process string) int {
+// indexOf is a process's index in the line, or the line's length if it is not in it.
+func (l Ledger) indexOf(process string) int {
 	if i := slices.IndexFunc(l.Line, func(p place) bool { return p.Process == process }); i >= 0 {
 		return i
 	}

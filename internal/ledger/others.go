@@ -18,16 +18,17 @@ const (
 // next one learns afresh.
 func (l *Ledger) refused(now, sent time.Time, a Answer) {
 	wait := max(a.Wait, minPause) + margin
+	// again: we waited as an earlier 429 said, and were refused before any answer showed a count.
 	again := l.WaryRounds > 0 && l.Round.Reset.IsZero() && sent.After(l.Round.Began)
 	switch {
-	case !l.Policy.Refills:
-	case a.Wait >= l.window():
+	case l.Policy.Refills && a.Wait >= l.window():
 		// On a strict window each refusal restarts the silence, and the other
 		// spender's may come just after ours.
-		if wait += a.Wait / 100; again {
+		wait += a.Wait / 100
+		if again {
 			wait = l.stepAside(now, wait)
 		}
-	case again && a.Wait < l.window()/4:
+	case l.Policy.Refills && again && a.Wait < l.window()/4:
 		l.RefusedAgain = waryRounds
 	}
 	l.WaryRounds = waryRounds
@@ -92,9 +93,9 @@ func (l *Ledger) GoAlone() {
 	l.Line, l.WaryRounds, l.peers = nil, waryRounds, max(l.peers, len(l.Line))
 }
 
-// Resync readies a shared ledger that has missed some calls, because its store was
-// away or lost it. It keeps silent for as long as it or the process's own copy says,
-// and then learns afresh.
+// Resync readies a shared ledger that has missed some calls, because the store was down
+// or lost the entry. own is the view of the process's own copy. The key stays paused until
+// neither copy is closed, and then the ledger learns the budget afresh.
 func (l *Ledger) Resync(now time.Time, own View) {
 	*l = l.at(now, 0)
 	var wait time.Duration

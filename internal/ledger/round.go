@@ -25,7 +25,7 @@ func (l *Ledger) Take(now time.Time, c Claim) (Ticket, bool) {
 		return Ticket{}, false
 	}
 	*l = next
-	l.serve(c)
+	l.moveLine(c)
 	r := &l.Round
 	if r.Sent > 0 && r.InFlight == 0 {
 		r.Idle += max(now.Sub(l.LastStamp)-c.Waited, 0)

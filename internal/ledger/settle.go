@@ -155,8 +155,8 @@ func (l *Ledger) count(got reading, a Answer, limitChanged bool) {
 			r.Unconfirmed = 0 // any that the server counted are in this count
 		}
 	case got.Remaining == r.Newest.Remaining || limitChanged || got.Arrived.Sub(r.Newest.Sent) > l.window():
-		// A higher count shows an earlier call only under one limit and with no
-		// reset between the two. Otherwise this call may have been counted last.
+		// This call may have been counted last all the same. A higher count would rule
+		// that out, but not if the limit changed or a reset may lie between the two calls.
 		r.Reset = later(r.Reset, reset)
 	}
 	certain := r.Newest.Remaining - r.InFlight - r.Unconfirmed

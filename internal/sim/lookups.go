@@ -76,6 +76,11 @@ func (l Lookups) Run(newClient NewClient) LookupResult {
 	return l.RunWith(func(network http.RoundTripper) LookUp { return Singly(newClient(network)) })
 }
 
+// isRight reports whether username is what a [LookUp] should return for name.
+func isRight(name, username string) bool {
+	return strings.EqualFold(username, name) || username == "" && strings.HasPrefix(name, "missing")
+}
+
 // lastAnswers is how long a run waits at its end for the calls in flight.
 const lastAnswers = 10 * time.Second
 
@@ -105,7 +110,8 @@ func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r Lo
 	random := s.random(arrivals, 0)
 	names, due, work := make([]string, count), make([]time.Duration, count+1), make([]time.Duration, count)
 	for i := range names {
-		if names[i] = fmt.Sprint("user", i); random.Float64() < l.Missing {
+		names[i] = fmt.Sprint("user", i)
+		if random.Float64() < l.Missing {
 			names[i] = fmt.Sprint("missing", i)
 		}
 		due[i+1], work[i] = due[i]+exponential(random, l.Arrivals), time.Duration(random.Float64()*float64(l.Work))
@@ -128,7 +134,7 @@ func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r Lo
 				mu.Lock()
 				r.Credits += credits
 				for i, name := range names[first:end] {
-					if err == nil && (strings.EqualFold(got[i], name) || got[i] == "" && strings.HasPrefix(name, "missing")) {
+					if err == nil && isRight(name, got[i]) {
 						r.Done = append(r.Done, time.Since(start))
 					} else {
 						r.Wrong++

@@ -57,7 +57,7 @@ type Result struct {
 	Lost int
 }
 
-// Share is r's rate of 200s over the limit's.
+// Share is r's rate of 200s as a fraction of the rate in limit, the result of [Scenario.Limit].
 func (r Result) Share(limit Result) float64 { return r.rate() / limit.rate() }
 
 func (r Result) rate() float64 { return float64(len(r.Done)) / r.Elapsed.Seconds() }
@@ -107,7 +107,7 @@ func (s Scenario) Limit() Result {
 	turn := make(chan struct{}, 1)
 	server := RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 		turn <- struct{}{}
-		// The rival takes its chances, as it does on the real server.
+		// Only our own calls are queued. Another spender's call over the quota is not counted.
 		for v := l.Call(time.Now()); !v.Allowed && callNumber(req) >= 0; v = l.Call(time.Now()) {
 			time.Sleep(v.Reset + 1)
 		}
@@ -135,7 +135,8 @@ func Call(ctx context.Context, client *http.Client, number int) bool {
 }
 
 func (s Scenario) withDefaults() Scenario {
-	s.Quota, s.Calls, s.Workers, s.Replicas = cmp.Or(s.Quota, 60), cmp.Or(s.Calls, 1000), cmp.Or(s.Workers, 64), cmp.Or(s.Replicas, 1)
+	s.Quota, s.Calls = cmp.Or(s.Quota, 60), cmp.Or(s.Calls, 1000)
+	s.Workers, s.Replicas = cmp.Or(s.Workers, 64), cmp.Or(s.Replicas, 1)
 	s.Median, s.Sigma = cmp.Or(s.Median, 200*time.Millisecond), cmp.Or(s.Sigma, 0.5)
 	return s
 }
