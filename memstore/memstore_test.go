@@ -98,7 +98,8 @@ func TestRefusesWhatCannotFitAndLosesNothing(t *testing.T) {
 		swap(t, s, "cache:a", "", "a", time.Hour)
 		large := strings.Repeat(kilobyte, 3)
 		for name, old := range map[string]string{"cache:a": "a", "cache:b": "", "other": ""} {
-			if _, _, err := s.Swap(t.Context(), name, []byte(old), []byte(large), time.Hour); err == nil || !strings.Contains(err.Error(), "too large") {
+			if _, _, err := s.Swap(t.Context(), name, []byte(old), []byte(large), time.Hour); err == nil ||
+				!strings.Contains(err.Error(), "too large") {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
@@ -109,7 +110,8 @@ func TestRefusesWhatCannotFitAndLosesNothing(t *testing.T) {
 		time.Sleep(time.Second)
 		swap(t, s, "cache:b", "", large, time.Hour) // and so does its expiry
 		swap(t, s, "cache:a", "a", "", time.Hour)
-		if swap(t, s, "cache:b", large, "", time.Hour); s.answers.size.Load()+s.budgets.size.Load() != 0 {
+		swap(t, s, "cache:b", large, "", time.Hour)
+		if s.answers.size.Load()+s.budgets.size.Load() != 0 {
 			t.Error("an empty value takes room")
 		}
 	})
@@ -157,7 +159,8 @@ func TestClientsShareABudgetWhileAnswersOverflow(t *testing.T) {
 			client := api.Client(unifapi.WithStore(s), unifapi.WithCache(s, time.Hour))
 			clients.Go(func() {
 				for i := range 50 {
-					if _, err := unifapi.Get[struct{}](t.Context(), client, fmt.Sprint("/x/users/", 1+c*50+i), nil); err != nil {
+					path := fmt.Sprint("/x/users/", 1+c*50+i)
+					if _, err := unifapi.Get[struct{}](t.Context(), client, path, nil); err != nil {
 						t.Error(err)
 					}
 				}

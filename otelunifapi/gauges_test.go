@@ -46,7 +46,8 @@ func TestGauges(t *testing.T) {
 			t.Errorf("the quota returns in %v", reset)
 		}
 		check("10 s after the last answer", map[string]float64{
-			"queued": 0, "in_flight": 0, "quota.limit": 10, "quota.remaining": 7, "quota.age": 10, "quota.reset": reset.Seconds(),
+			"queued": 0, "in_flight": 0,
+			"quota.limit": 10, "quota.remaining": 7, "quota.age": 10, "quota.reset": reset.Seconds(),
 		})
 
 		if err := gauges.Unregister(); err != nil {
@@ -61,8 +62,11 @@ func TestGaugesOfASpareKey(t *testing.T) {
 	const spareKey = "spare-key-0123456789"
 	tel, api := newTelemetry(t), unifapitest.NewServer(unifapitest.Config{Quota: 3})
 	defer api.Close()
-	own := unifapi.NewTransport(unifapitest.Key, unifapi.WithBaseURL(api.URL), unifapi.WithTaper(0), unifapi.WithSpareKey(spareKey))
-	for name, transport := range map[string]*unifapi.Transport{"own": own, "spare": unifapi.NewTransport(spareKey, unifapi.WithBaseURL(api.URL))} {
+	own := unifapi.NewTransport(unifapitest.Key, unifapi.WithBaseURL(api.URL), unifapi.WithTaper(0),
+		unifapi.WithSpareKey(spareKey))
+	for name, transport := range map[string]*unifapi.Transport{
+		"own": own, "spare": unifapi.NewTransport(spareKey, unifapi.WithBaseURL(api.URL)),
+	} {
 		if _, err := otelunifapi.RegisterGauges(tel.meters, transport, attribute.String("key", name)); err != nil {
 			t.Fatal(err)
 		}

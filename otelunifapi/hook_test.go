@@ -24,7 +24,8 @@ func TestMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tel := newTelemetry(t)
 		api := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 2, Latency: time.Second})
-		client := api.Client(tel.hook, unifapi.WithTaper(0), unifapi.WithMeter(new(unifapi.Meter)), unifapi.WithSpareKey("spare-key-0123456789"))
+		client := api.Client(tel.hook, unifapi.WithTaper(0), unifapi.WithMeter(new(unifapi.Meter)),
+			unifapi.WithSpareKey("spare-key-0123456789"))
 		tel.get(t.Context(), client, "/x/users/1")
 		tel.get(t.Context(), client, "/tiktok/videos/404404")
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
@@ -35,7 +36,8 @@ func TestMetrics(t *testing.T) {
 
 		tel.want("call.duration.count", 5)
 		tel.want("call.duration.sum", 4)
-		tel.want("call.duration.count http.request.method=GET,http.response.status_code=200,unifapi.platform=x,unifapi.spare=false,unifapi.via=single", 1)
+		tel.want("call.duration.count http.request.method=GET,http.response.status_code=200,"+
+			"unifapi.platform=x,unifapi.spare=false,unifapi.via=single", 1)
 		tel.want("call.duration.count error.type=404 status_code=404 platform=tiktok", 1)
 		tel.want("call.duration.count status_code=200 spare=true", 2)
 		tel.want("call.duration.count error.type=deadline_too_near via=unsent", 1)
@@ -111,8 +113,11 @@ func TestAttributesAreBoundedAndHoldNoSecrets(t *testing.T) {
 		round := func(i int) {
 			secret := fmt.Sprint("secret", i)
 			for _, method := range []string{http.MethodGet, secret} {
-				for _, url := range []string{"/%s", "/x/%s", "/%s/x/users", "/x/users/by/username/%s", "/seo/serp?q=%s", "/x/users/1?fail=%s"} {
-					tel.call(t.Context(), client, method, fmt.Sprintf(url, secret), http.Header{"Authorization": {"Bearer key-of-" + secret}})
+				for _, url := range []string{
+					"/%s", "/x/%s", "/%s/x/users", "/x/users/by/username/%s", "/seo/serp?q=%s", "/x/users/1?fail=%s",
+				} {
+					tel.call(t.Context(), client, method, fmt.Sprintf(url, secret),
+						http.Header{"Authorization": {"Bearer key-of-" + secret}})
 				}
 			}
 		}
@@ -144,7 +149,9 @@ func TestNilArguments(t *testing.T) {
 	_, hookErr := otelunifapi.NewHook(nil)
 	_, providerErr := otelunifapi.RegisterGauges(nil, unifapi.NewTransport(unifapitest.Key))
 	_, transportErr := otelunifapi.RegisterGauges(newTelemetry(t).meters, nil)
-	for err, want := range map[error]string{hookErr: "provider is nil", providerErr: "provider is nil", transportErr: "transport is nil"} {
+	for err, want := range map[error]string{
+		hookErr: "provider is nil", providerErr: "provider is nil", transportErr: "transport is nil",
+	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -45,7 +45,8 @@ func TestWithOtelhttp(t *testing.T) {
 					return api.Transport().RoundTrip(r)
 				})
 				client := api.Client(tel.hook, unifapi.WithTransport(traced(c.beneath, wire)), unifapi.WithBatching(),
-					unifapi.WithCache(memstore.New(1<<20), time.Hour), unifapi.WithMeter(new(unifapi.Meter)), unifapi.WithMinInterval(5*time.Second))
+					unifapi.WithCache(memstore.New(1<<20), time.Hour), unifapi.WithMeter(new(unifapi.Meter)),
+					unifapi.WithMinInterval(5*time.Second))
 				client.Transport = traced(c.above, client.Transport)
 				together := func(n int, path func(i int) string) {
 					var wg sync.WaitGroup
@@ -68,7 +69,8 @@ func TestWithOtelhttp(t *testing.T) {
 				}
 				tel.want("credits", float64(api.Counts().Charged))
 				if served := api.Counts().Served; served != 2 || withParent.Load() != 2 {
-					t.Errorf("%d calls were served, %d of them with a traceparent, want 2 and 2", served, withParent.Load())
+					t.Errorf("%d calls were served, %d of them with a traceparent, want 2 and 2", served,
+						withParent.Load())
 				}
 
 				clientSpans, done := 0, map[trace.TraceID]int{}
@@ -86,7 +88,8 @@ func TestWithOtelhttp(t *testing.T) {
 					}
 				}
 				if clientSpans != c.clientSpans || len(done) != 14 {
-					t.Errorf("%d client spans, want %d; %d traces have their done event, want 14", clientSpans, c.clientSpans, len(done))
+					t.Errorf("%d client spans, want %d; %d traces have their done event, want 14", clientSpans,
+						c.clientSpans, len(done))
 				}
 			})
 		})

@@ -71,11 +71,14 @@ func TestASlowConsumerSlowsTheWork(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var started atomic.Int64
 			var consumed int64
-			for range pool.Map(t.Context(), upTo(endless), func(context.Context, int) (int64, error) { return started.Add(1), nil }, opts...) {
-				if time.Sleep(time.Second); started.Load() != consumed+workers {
+			for range pool.Map(t.Context(), upTo(endless),
+				func(context.Context, int) (int64, error) { return started.Add(1), nil }, opts...) {
+				time.Sleep(time.Second)
+				if started.Load() != consumed+workers {
 					t.Fatalf("%d started with %d consumed, on %d workers", started.Load(), consumed, workers)
 				}
-				if consumed++; consumed == 200 {
+				consumed++
+				if consumed == 200 {
 					break
 				}
 			}
@@ -90,7 +93,8 @@ func TestGoodput(t *testing.T) {
 			server := scenario.Server()
 			client := sim.Unifapi()(scenario.Network(server.Transport()))
 			start := time.Now()
-			_ = slices.Collect(pool.Map(t.Context(), upTo(1000), func(ctx context.Context, i int) (bool, error) { return sim.Call(ctx, client, i), nil }))
+			_ = slices.Collect(pool.Map(t.Context(), upTo(1000),
+				func(ctx context.Context, i int) (bool, error) { return sim.Call(ctx, client, i), nil }))
 			took := time.Since(start)
 			share := scenario.Limit().Elapsed.Seconds() / took.Seconds()
 			t.Logf("%v: share %.1f%%", rule, 100*share)
@@ -123,19 +127,23 @@ func TestAStopKeepsWhatWasPaidFor(t *testing.T) {
 				seen := map[int]bool{}
 				for _, r := range results {
 					_, answered := errors.AsType[*unifapi.Error](r.Err)
-					switch seen[r.Index] = true; {
+					seen[r.Index] = true
+					switch {
 					case r.Err == nil:
 						paid++
 					case answered:
 						failed++
-					case !errors.Is(r.Err, unifapi.ErrNotSent) || !errors.Is(r.Err, pool.ErrStopped) || !errors.Is(r.Err, c.cause):
+					case !errors.Is(r.Err, unifapi.ErrNotSent) || !errors.Is(r.Err, pool.ErrStopped) ||
+						!errors.Is(r.Err, c.cause):
 						t.Errorf("input %d: %v", r.Index, r.Err)
 					}
 				}
 				if got := server.Counts(); paid != got.Charged || paid+failed != got.Served+got.Unauthorized {
 					t.Errorf("%d values and %d API errors were yielded, but the server saw %+v", paid, failed, got)
 				}
-				if last := results[len(results)-1]; len(seen) != len(results) || last.Input != len(results)-1 || !strings.Contains(fmt.Sprint(last.Err), "never started") {
+				last := results[len(results)-1]
+				if len(seen) != len(results) || last.Input != len(results)-1 ||
+					!strings.Contains(fmt.Sprint(last.Err), "never started") {
 					t.Errorf("%d results for %d inputs, ending in %+v", len(results), len(seen), last)
 				}
 			})
@@ -146,15 +154,18 @@ func TestAStopKeepsWhatWasPaidFor(t *testing.T) {
 func TestAStopEndsTheWaitForARetry(t *testing.T) {
 	for status, unsent := range map[int]bool{http.StatusTooManyRequests: true, http.StatusServiceUnavailable: false} {
 		synctest.Test(t, func(t *testing.T) {
-			client := unifapitest.NewMemoryServer(unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			fail := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				w.Header().Set("Retry-After", "30")
 				w.WriteHeader(status)
-			})}).Client(unifapi.WithServerErrorRetries())
+			})
+			server := unifapitest.NewMemoryServer(unifapitest.Config{Handler: fail})
+			client := server.Client(unifapi.WithServerErrorRetries())
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			start := time.Now()
 			err := slices.Collect(pool.Map(ctx, upTo(1), lookUp(client)))[0].Err
-			if _, answered := errors.AsType[*unifapi.Error](err); errors.Is(err, unifapi.ErrNotSent) != unsent || answered == unsent || time.Since(start) != time.Second {
+			_, answered := errors.AsType[*unifapi.Error](err)
+			if errors.Is(err, unifapi.ErrNotSent) != unsent || answered == unsent || time.Since(start) != time.Second {
 				t.Errorf("a %d gave %v after %v", status, err, time.Since(start))
 			}
 		})
@@ -169,7 +180,8 @@ func TestNothingStarts(t *testing.T) {
 		"WithWorkers":      pool.Map(t.Context(), upTo(5), untilCancelled, pool.WithWorkers(0)),
 		"an option is nil": pool.Map(t.Context(), upTo(5), untilCancelled, nil),
 	} {
-		if got := slices.Collect(results); len(got) != 1 || !errors.Is(got[0].Err, pool.ErrStopped) || !strings.Contains(got[0].Err.Error(), want) {
+		got := slices.Collect(results)
+		if len(got) != 1 || !errors.Is(got[0].Err, pool.ErrStopped) || !strings.Contains(got[0].Err.Error(), want) {
 			t.Errorf("%s: got %+v", want, got)
 		}
 	}
@@ -180,7 +192,8 @@ func TestAStopCancelsInTheEnd(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()
-		if got := slices.Collect(pool.Map(ctx, upTo(3), untilCancelled)); len(got) != 3 || time.Since(start) != time.Second+5*time.Minute {
+		got := slices.Collect(pool.Map(ctx, upTo(3), untilCancelled))
+		if len(got) != 3 || time.Since(start) != time.Second+5*time.Minute {
 			t.Errorf("got %+v after %v", got, time.Since(start))
 		}
 	})
@@ -200,7 +213,8 @@ func TestLeavingCancelsSentCalls(t *testing.T) {
 		}) {
 			break
 		}
-		if s := client.Transport.(*unifapi.Transport).Snapshot(); s.Queued+s.InFlight > 0 || time.Since(start) != time.Second {
+		s := client.Transport.(*unifapi.Transport).Snapshot()
+		if s.Queued+s.InFlight > 0 || time.Since(start) != time.Second {
 			t.Errorf("left after %v, with %+v", time.Since(start), s)
 		}
 	})
@@ -235,7 +249,8 @@ func TestAPanicReachesTheCaller(t *testing.T) {
 	} {
 		func() {
 			defer func() {
-				if err, _ := recover().(error); !errors.Is(err, io.ErrClosedPipe) || !strings.Contains(err.Error(), "pool_test.explode") {
+				if err, _ := recover().(error); !errors.Is(err, io.ErrClosedPipe) ||
+					!strings.Contains(err.Error(), "pool_test.explode") {
 					t.Errorf("a panic in %s came as %v", name, err)
 				}
 			}()
@@ -248,7 +263,8 @@ func TestGoexitReachesTheCaller(t *testing.T) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		_ = slices.Collect(pool.Map(t.Context(), upTo(1), func(context.Context, int) (int, error) { runtime.Goexit(); return 0, nil }))
+		_ = slices.Collect(pool.Map(t.Context(), upTo(1),
+			func(context.Context, int) (int, error) { runtime.Goexit(); return 0, nil }))
 		t.Error("the run was taken for complete")
 	}()
 	<-done
@@ -259,13 +275,15 @@ func TestAPanicDoesNotWaitForBlockedInputs(t *testing.T) {
 		more := make(chan struct{})
 		var returned atomic.Bool
 		defer func() {
-			if close(more); recover() == nil || !returned.Load() {
+			close(more)
+			if recover() == nil || !returned.Load() {
 				t.Error("want a panic, once the other worker has returned")
 			}
 		}()
 		inputs := func(yield func(int) bool) { _ = yield(0) && yield(1); <-more }
 		_ = slices.Collect(pool.Map(t.Context(), inputs, func(_ context.Context, i int) (int, error) {
-			if time.Sleep(time.Duration(i+1) * time.Second); i == 0 {
+			time.Sleep(time.Duration(i+1) * time.Second)
+			if i == 0 {
 				explode()
 			}
 			returned.Store(true)
@@ -275,18 +293,22 @@ func TestAPanicDoesNotWaitForBlockedInputs(t *testing.T) {
 }
 
 func TestAFatalFailureStopsHoweverItIsWrapped(t *testing.T) {
-	for _, failure := range []error{&unifapi.Error{StatusCode: http.StatusPaymentRequired}, &halt.Fatal{Err: errors.New("no key")}} {
+	for _, failure := range []error{
+		&unifapi.Error{StatusCode: http.StatusPaymentRequired}, &halt.Fatal{Err: errors.New("no key")},
+	} {
 		for name, fn := range map[string]func(context.Context, int) (int, error){
 			"joined": func(context.Context, int) (int, error) {
 				return 0, fmt.Errorf("both: %w", errors.Join(&unifapi.Error{StatusCode: http.StatusNotFound}, failure))
 			},
 			"as an inner pool's stop": func(ctx context.Context, _ int) (int, error) {
-				inner := slices.Collect(pool.Map(ctx, upTo(9), func(context.Context, int) (int, error) { return 0, failure }, pool.WithWorkers(1)))
+				inner := slices.Collect(pool.Map(ctx, upTo(9),
+					func(context.Context, int) (int, error) { return 0, failure }, pool.WithWorkers(1)))
 				return 0, inner[len(inner)-1].Err
 			},
 		} {
 			got := slices.Collect(pool.Map(t.Context(), upTo(9), fn, pool.WithWorkers(1)))
-			if len(got) != 2 || !errors.Is(got[1].Err, pool.ErrStopped) || !strings.Contains(got[1].Err.Error(), failure.Error()) {
+			if len(got) != 2 || !errors.Is(got[1].Err, pool.ErrStopped) ||
+				!strings.Contains(got[1].Err.Error(), failure.Error()) {
 				t.Errorf("%v, %s: got %d results, ending in %v", failure, name, len(got), got[len(got)-1].Err)
 			}
 		}

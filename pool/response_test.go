@@ -29,7 +29,8 @@ func TestResponsesCanBeReadAfterTheRun(t *testing.T) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			for r := range pool.Map(ctx, upTo(endless), fetch, pool.WithWorkers(1)) {
-				if got = append(got, r); len(got) == calls {
+				got = append(got, r)
+				if len(got) == calls {
 					cancel()
 				}
 			}
@@ -61,7 +62,8 @@ func TestResponsesCanBeReadAfterTheRun(t *testing.T) {
 				server.EnableHTTP2 = proto == 2
 				server.StartTLS()
 				defer server.Close()
-				client := unifapi.NewClient("key", unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Client().Transport), unifapi.WithPrivatePacer())
+				client := unifapi.NewClient("key", unifapi.WithBaseURL(server.URL),
+					unifapi.WithTransport(server.Client().Transport), unifapi.WithPrivatePacer())
 
 				got := run(t.Context(), func(ctx context.Context, i int) (*http.Response, error) {
 					req, _ := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprint("/", i), nil)
@@ -95,11 +97,13 @@ func TestARunThatEndedCancelsNothingLaterAndSendsNothing(t *testing.T) {
 				}
 				return ctx, nil
 			}))[0].Value
-			if time.Sleep(time.Hour); kept.Err() != nil {
+			time.Sleep(time.Hour)
+			if kept.Err() != nil {
 				t.Errorf("stopped=%v: the function's context ended with %v", stopped, kept.Err())
 			}
 			client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
-			if _, err := lookUp(client)(kept, 0); !errors.Is(err, unifapi.ErrNotSent) || !errors.Is(err, pool.ErrStopped) {
+			if _, err := lookUp(client)(kept, 0); !errors.Is(err, unifapi.ErrNotSent) ||
+				!errors.Is(err, pool.ErrStopped) {
 				t.Errorf("stopped=%v: a call after the run got %v", stopped, err)
 			}
 		})

@@ -71,8 +71,10 @@ func TestWhatRedisHolds(t *testing.T) {
 	}
 	name := server.Keys()[0]
 	value, _ := server.Get(name)
-	if ttl := server.TTL(name); len(server.Keys()) != 1 || !strings.HasPrefix(name, "app:") || strings.Contains(name+value, unifapitest.Key) ||
-		!strings.Contains(value, `"version":1`) || !strings.Contains(value, `"clock":"2040-`) || ttl < time.Minute || ttl > 2*time.Minute {
+	if ttl := server.TTL(name); len(server.Keys()) != 1 || !strings.HasPrefix(name, "app:") ||
+		strings.Contains(name+value, unifapitest.Key) ||
+		!strings.Contains(value, `"version":1`) || !strings.Contains(value, `"clock":"2040-`) || ttl < time.Minute ||
+		ttl > 2*time.Minute {
 		t.Errorf("Redis holds %q, with %s for %v", server.Keys(), value, ttl)
 	}
 

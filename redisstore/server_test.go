@@ -86,9 +86,10 @@ func work(spec string) int {
 				fmt.Println(e.Kind)
 			}
 		}))
-	for r := range pool.Map(context.Background(), slices.Values(make([]int, callsEach)), func(ctx context.Context, _ int) (*unifapi.Response[struct{}], error) {
-		return unifapi.Get[struct{}](ctx, client, "/x/users/by/username/ada", nil)
-	}) {
+	for r := range pool.Map(context.Background(), slices.Values(make([]int, callsEach)),
+		func(ctx context.Context, _ int) (*unifapi.Response[struct{}], error) {
+			return unifapi.Get[struct{}](ctx, client, "/x/users/by/username/ada", nil)
+		}) {
 		if r.Err != nil {
 			fmt.Println(r.Err)
 			return 1
@@ -101,7 +102,9 @@ func TestProcessesOutliveAKillAndARestart(t *testing.T) {
 	const quota = 24
 	addr := freeAddr(t)
 	killRedis := startRedis(t, addr)
-	api := unifapitest.NewServer(unifapitest.Config{Quota: quota, Window: 2 * time.Second, Latency: 30 * time.Millisecond})
+	api := unifapitest.NewServer(unifapitest.Config{
+		Quota: quota, Window: 2 * time.Second, Latency: 30 * time.Millisecond,
+	})
 	defer api.Close()
 	rounds := func(n int) {
 		goal := api.Counts().Served + n*quota

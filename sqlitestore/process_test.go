@@ -69,7 +69,8 @@ func count(s *Store, times int) (err error) {
 	var seen []byte
 	for done := 0; done < times && err == nil; {
 		next := fmt.Appendf(bytes.Clone(seen), "%d ", os.Getpid())
-		if seen, _, err = s.Swap(context.Background(), "counter", seen, next, time.Hour); bytes.Equal(seen, next) {
+		seen, _, err = s.Swap(context.Background(), "counter", seen, next, time.Hour)
+		if bytes.Equal(seen, next) {
 			done++
 			fmt.Println(len(bytes.Fields(seen)))
 		}
@@ -145,7 +146,8 @@ func call(t *testing.T, path string, api *unifapitest.Server, jump time.Duration
 func counted(t *testing.T, path string) int {
 	t.Helper()
 	s := open(t, path)
-	if faults, err := s.budgets.number(`SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'`); faults > 0 || err != nil {
+	faults, err := s.budgets.number(`SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'`)
+	if faults > 0 || err != nil {
 		t.Errorf("the file has %d faults: %v", faults, err)
 	}
 	n := len(strings.Fields(get(t, s, "counter")))
@@ -177,7 +179,8 @@ func TestAProcessIsKilledInASwap(t *testing.T) {
 		for range 1 + 13*round {
 			stored, _ = strconv.Atoi(c.line(t))
 		}
-		if c.kill(t); counted(t, path) < stored {
+		c.kill(t)
+		if counted(t, path) < stored {
 			t.Errorf("count %d was stored, and then lost", stored)
 		}
 	}
@@ -186,7 +189,8 @@ func TestAProcessIsKilledInASwap(t *testing.T) {
 	c := prepare(t, "hang", path).begin()
 	c.line(t)
 	c.kill(t)
-	if put(t, survivor, "other", "x", time.Hour); counted(t, path) != before {
+	put(t, survivor, "other", "x", time.Hour)
+	if counted(t, path) != before {
 		t.Error("half a swap took effect")
 	}
 }
@@ -205,7 +209,9 @@ func TestShortLivedProcessesShareABudget(t *testing.T) {
 }
 
 func TestShortLivedProcessesGoOnIntoLaterRounds(t *testing.T) {
-	api, path := unifapitest.NewServer(unifapitest.Config{Rule: unifapitest.Strict, Quota: 3, Window: time.Second}), newPath(t)
+	api, path := unifapitest.NewServer(unifapitest.Config{
+		Rule: unifapitest.Strict, Quota: 3, Window: time.Second,
+	}), newPath(t)
 	defer api.Close()
 	for range 7 {
 		call(t, path, api, 0)

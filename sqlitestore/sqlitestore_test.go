@@ -93,7 +93,8 @@ func TestAnyNameAndValue(t *testing.T) {
 		if got := get(t, s, name); got != "\x00"+name {
 			t.Errorf("%q holds %q", name, got)
 		}
-		if put(t, s, name, "", time.Hour); get(t, s, name) != "" {
+		put(t, s, name, "", time.Hour)
+		if get(t, s, name) != "" {
 			t.Errorf("%q was not emptied", name)
 		}
 	}
@@ -111,14 +112,16 @@ func TestAnyPathGivesPrivateFiles(t *testing.T) {
 		put(t, s, "a", "value", time.Hour)
 		for _, suffix := range []string{"", "-wal", "-shm"} {
 			info, err := os.Stat(path + suffix)
-			if check(t, err); info.Mode() != 0o600 && runtime.GOOS != "windows" {
+			check(t, err)
+			if info.Mode() != 0o600 && runtime.GOOS != "windows" {
 				t.Errorf("%s has the mode %v", path+suffix, info.Mode())
 			}
 		}
 		check(t, s.Close())
 		s = open(t, path)
 		t.Chdir(t.TempDir())
-		if put(t, s, "b", "value", time.Hour); get(t, s, "a") != "value" {
+		put(t, s, "b", "value", time.Hour)
+		if get(t, s, "a") != "value" {
 			t.Errorf("%s lost its value", path)
 		}
 	}
@@ -161,9 +164,15 @@ func TestLeavesOtherFilesUntouched(t *testing.T) {
 		create func(path string)
 	}{
 		{"not a unifapi store", func(path string) { check(t, os.WriteFile(path, []byte("\n"), 0o644)) }},
-		{"not a unifapi store", func(path string) { check(t, os.WriteFile(path, bytes.Repeat([]byte("notes"), 999), 0o644)) }},
-		{"not a unifapi store", func(path string) { crash(outsider(t, path, `PRAGMA user_version = 1; CREATE TABLE entries (a)`)) }},
-		{"not a unifapi store", func(path string) { crash(outsider(t, path, `PRAGMA journal_mode = WAL; CREATE TABLE t (a)`)) }},
+		{"not a unifapi store", func(path string) {
+			check(t, os.WriteFile(path, bytes.Repeat([]byte("notes"), 999), 0o644))
+		}},
+		{"not a unifapi store", func(path string) {
+			crash(outsider(t, path, `PRAGMA user_version = 1; CREATE TABLE entries (a)`))
+		}},
+		{"not a unifapi store", func(path string) {
+			crash(outsider(t, path, `PRAGMA journal_mode = WAL; CREATE TABLE t (a)`))
+		}},
 		{"in format 2", func(path string) { check(t, upgrade(path).Close()) }},
 		{"in format 2", func(path string) { crash(upgrade(path)) }},
 	} {
@@ -178,7 +187,8 @@ func TestLeavesOtherFilesUntouched(t *testing.T) {
 		}
 		before := state()
 		_, err := Open(path)
-		if wantError(t, err, c.want); state() != before {
+		wantError(t, err, c.want)
+		if state() != before {
 			t.Errorf("the file was changed: %v", err)
 		}
 	}
@@ -191,7 +201,9 @@ func TestReadsFormat1(t *testing.T) {
 	path := newPath(t)
 	check(t, os.WriteFile(path, pinned, 0o600))
 	s, written := open(t, path), time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-	for age, want := range map[time.Duration]string{59 * time.Second: "budget|\x00\xffanswer", time.Minute: "|\x00\xffanswer", time.Hour: "|"} {
+	for age, want := range map[time.Duration]string{
+		59 * time.Second: "budget|\x00\xffanswer", time.Minute: "|\x00\xffanswer", time.Hour: "|",
+	} {
 		s.now = func() time.Time { return written.Add(age) }
 		if got := get(t, s, "budget") + "|" + get(t, s, "cache:answer"); got != want {
 			t.Errorf("after %v it holds %q, want %q", age, got, want)
@@ -214,14 +226,16 @@ func TestStaysWithinItsBoundAndKeepsItsBudgets(t *testing.T) {
 			name = fmt.Sprint("budget", i)
 		}
 		value := strings.Repeat("x", size)
-		if put(t, s, name, value, 24*time.Hour-time.Duration(i)*time.Minute); get(t, s, name) != value {
+		put(t, s, name, value, 24*time.Hour-time.Duration(i)*time.Minute)
+		if get(t, s, name) != value {
 			t.Fatalf("%s was not kept", name)
 		}
 		if used := diskUse(path); used > minMaxBytes {
 			t.Fatalf("it takes %d bytes after %s", used, name)
 		}
 	}
-	if get(t, s, "budget") != "first" || get(t, s, "budget99") == "" || get(t, s, "cache:0") != "" || get(t, s, "cache:690") == "" {
+	if get(t, s, "budget") != "first" || get(t, s, "budget99") == "" || get(t, s, "cache:0") != "" ||
+		get(t, s, "cache:690") == "" {
 		t.Error("it did not drop the oldest answers, and only those")
 	}
 	_, _, err := s.Swap(t.Context(), "cache:large", nil, make([]byte, largest+20), time.Hour)
@@ -230,7 +244,8 @@ func TestStaysWithinItsBoundAndKeepsItsBudgets(t *testing.T) {
 	for i := 0; err == nil || i == 0; i++ {
 		_, _, err = s.Swap(t.Context(), fmt.Sprint("large", i), nil, make([]byte, largest), time.Hour)
 	}
-	if wantError(t, err, "full of budgets"); get(t, s, "budget") != "first" {
+	wantError(t, err, "full of budgets")
+	if get(t, s, "budget") != "first" {
 		t.Error("it dropped a budget")
 	}
 }
@@ -250,9 +265,11 @@ func TestConcurrentAnswersAreEachSwappedOnce(t *testing.T) {
 			for done := 0; done < each; {
 				next := append(bytes.Clone(seen), byte(writer))
 				var err, ownErr error
-				if seen, _, err = s.Swap(t.Context(), "cache:shared", seen, next, time.Hour); bytes.Equal(seen, next) {
+				seen, _, err = s.Swap(t.Context(), "cache:shared", seen, next, time.Hour)
+				if bytes.Equal(seen, next) {
 					done++
-					_, _, ownErr = s.Swap(t.Context(), fmt.Sprint("cache:", writer, "/", done), nil, make([]byte, 30_000), time.Hour)
+					_, _, ownErr = s.Swap(t.Context(), fmt.Sprint("cache:", writer, "/", done), nil,
+						make([]byte, 30_000), time.Hour)
 				}
 				if used := diskUse(path); err != nil || ownErr != nil || used > maxBytes {
 					t.Errorf("with %d bytes on disk: %v, %v", used, err, ownErr)
@@ -263,7 +280,8 @@ func TestConcurrentAnswersAreEachSwappedOnce(t *testing.T) {
 	}
 	wg.Wait()
 	for writer := range writers {
-		if n := strings.Count(get(t, s, "cache:shared"), string(rune(writer))); n != each || len(get(t, s, fmt.Sprint("cache:", writer, "/1"))) != 30_000 {
+		n := strings.Count(get(t, s, "cache:shared"), string(rune(writer)))
+		if n != each || len(get(t, s, fmt.Sprint("cache:", writer, "/1"))) != 30_000 {
 			t.Errorf("writer %d counted %d of %d times, or lost an answer", writer, n, each)
 		}
 	}
@@ -272,7 +290,8 @@ func TestConcurrentAnswersAreEachSwappedOnce(t *testing.T) {
 func TestHoldsTheLargestAnswer(t *testing.T) {
 	s, value := open(t, newPath(t)), strings.Repeat("x", 64<<20)
 	put(t, s, "cache:a", value, time.Hour)
-	if put(t, s, "cache:a", value+"y", time.Hour); get(t, s, "cache:a") != value+"y" {
+	put(t, s, "cache:a", value+"y", time.Hour)
+	if get(t, s, "cache:a") != value+"y" {
 		t.Error("it was not kept")
 	}
 }
@@ -325,7 +344,8 @@ func TestALockedFile(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		began := time.Now()
-		if _, _, err := s.Swap(ctx, "late", nil, []byte("x"), time.Hour); !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != 10*time.Millisecond {
+		if _, _, err := s.Swap(ctx, "late", nil, []byte("x"), time.Hour); !errors.Is(err, context.DeadlineExceeded) ||
+			time.Since(began) != 10*time.Millisecond {
 			t.Errorf("after %v: %v", time.Since(began), err)
 		}
 
@@ -380,7 +400,8 @@ func TestADamagedFileSaysWhatToDelete(t *testing.T) {
 	check(t, err)
 	clear(content[len(content)/2:])
 	check(t, os.WriteFile(path, content, 0o600))
-	if s, err = Open(path); err == nil {
+	s, err = Open(path)
+	if err == nil {
 		defer s.Close()
 		_, _, err = s.Swap(t.Context(), "name", nil, nil, 0)
 	}

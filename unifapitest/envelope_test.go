@@ -26,7 +26,8 @@ func TestReplyBillsUntilTheBalanceIsGone(t *testing.T) {
 			t.Errorf("got %+v, want the record and %+v", a, want)
 		}
 	}
-	if a := ask(t, server, "/any", "", ""); a.Status != 402 || a.Error.Type != "insufficient_credits" || a.Data != nil || server.Counts().Charged != 2 {
+	a := ask(t, server, "/any", "", "")
+	if a.Status != 402 || a.Error.Type != "insufficient_credits" || a.Data != nil || server.Counts().Charged != 2 {
 		t.Errorf("with no balance, got %+v and %+v", a, server.Counts())
 	}
 }
@@ -42,11 +43,13 @@ func TestReplyOutsideAServerPanics(t *testing.T) {
 
 func TestReplyErrorIsFree(t *testing.T) {
 	const message = `No "such" <user>.`
-	server := unifapitest.NewMemoryServer(unifapitest.Config{MinCredits: 10, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		unifapitest.ReplyError(w, http.StatusNotFound, "not_found", message)
-	})})
+	server := unifapitest.NewMemoryServer(unifapitest.Config{MinCredits: 10,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			unifapitest.ReplyError(w, http.StatusNotFound, "not_found", message)
+		})})
 	a := ask(t, server, "/any", "", "")
-	if a.Status != 404 || a.Error.Type != "not_found" || a.Error.Message != message || server.Counts() != (unifapitest.Counts{Served: 1}) {
+	if a.Status != 404 || a.Error.Type != "not_found" || a.Error.Message != message ||
+		server.Counts() != (unifapitest.Counts{Served: 1}) {
 		t.Errorf("got %+v and %+v", a, server.Counts())
 	}
 }
@@ -81,7 +84,8 @@ func TestBilling(t *testing.T) {
 			a := ask(t, server, "/any", "", c.maxCredits)
 			var rows []int
 			_ = json.Unmarshal(a.Data, &rows) // an error has none
-			if b := a.Billing; a.Status != c.status || len(rows) != c.rows || b.RecordsCharged != c.rows || b.TruncatedDueToBalance != c.truncated ||
+			if b := a.Billing; a.Status != c.status || len(rows) != c.rows || b.RecordsCharged != c.rows ||
+				b.TruncatedDueToBalance != c.truncated ||
 				b.CreditsCharged != float64(c.credits) || server.Counts().Charged != c.credits {
 				t.Errorf("got status %d, %d rows, %+v and %+v", a.Status, len(rows), b, server.Counts())
 			}
@@ -96,13 +100,16 @@ func TestCallThatIsCutOffIsBilled(t *testing.T) {
 		go func() { arrived(); cancel() }()
 		_, err := unifapi.Get[struct{}](ctx, server.Client(), "/x/users/101", nil)
 		server.Close() // which waits for the handler
-		if got := server.Counts(); !errors.Is(err, context.Canceled) || got != (unifapitest.Counts{Served: 1, Charged: 1}) {
+		got := server.Counts()
+		if !errors.Is(err, context.Canceled) || got != (unifapitest.Counts{Served: 1, Charged: 1}) {
 			t.Errorf("got %v and %+v", err, got)
 		}
 	}
 	config := unifapitest.Config{Latency: time.Minute}
 	t.Run("in memory", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { cutOff(t, unifapitest.NewMemoryServer(config), func() { time.Sleep(time.Second) }) })
+		synctest.Test(t, func(t *testing.T) {
+			cutOff(t, unifapitest.NewMemoryServer(config), func() { time.Sleep(time.Second) })
+		})
 	})
 	t.Run("on loopback", func(t *testing.T) {
 		server := unifapitest.NewServer(config)

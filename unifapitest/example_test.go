@@ -33,7 +33,8 @@ func Example_ownHandler() {
 	server := unifapitest.NewMemoryServer(unifapitest.Config{Handler: mux})
 	ctx, client := context.Background(), server.Client()
 
-	for v, err := range unifapi.List[video](ctx, client, "/tiktok/search/videos", url.Values{"q": {"bread"}, "limit": {"2"}}) {
+	query := url.Values{"q": {"bread"}, "limit": {"2"}}
+	for v, err := range unifapi.List[video](ctx, client, "/tiktok/search/videos", query) {
 		if err != nil {
 			log.Fatal(err)
 		}

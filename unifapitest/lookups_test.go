@@ -39,7 +39,8 @@ func TestBatchFormsMatchTheirSingleForms(t *testing.T) {
 		for _, value := range numbers(c.most) {
 			records = append(records, string(ask(t, server, c.single+value, "", "").Data))
 		}
-		if a, want := batch(c.most), fmt.Sprintf(c.data, strings.Join(records, ",")); string(a.Data) != want || a.Billing.CreditsCharged != float64(c.most) {
+		if a, want := batch(c.most), fmt.Sprintf(c.data, strings.Join(records, ",")); string(a.Data) != want ||
+			a.Billing.CreditsCharged != float64(c.most) {
 			t.Errorf("%s gave %s for %v credits, want %s", c.batch, a.Data, a.Billing.CreditsCharged, want)
 		}
 		for _, n := range []int{0, c.most + 1} {
@@ -53,7 +54,8 @@ func TestBatchFormsMatchTheirSingleForms(t *testing.T) {
 // askForUsers sends one batch to a new server, and returns the usernames in its answer.
 func askForUsers(t *testing.T, how unifapitest.Batches, maxCredits string, names ...string) (a answer, found []string) {
 	t.Helper()
-	a = ask(t, unifapitest.NewMemoryServer(unifapitest.Config{Batches: how}), "/x/users/by?usernames="+strings.Join(names, ","), "", maxCredits)
+	a = ask(t, unifapitest.NewMemoryServer(unifapitest.Config{Batches: how}),
+		"/x/users/by?usernames="+strings.Join(names, ","), "", maxCredits)
 	var users []struct{ Username string }
 	_ = json.Unmarshal(a.Data, &users) // an error has none
 	for _, user := range users {
@@ -94,7 +96,8 @@ func TestRandomBatchSettingsRepeat(t *testing.T) {
 		}
 		return first
 	}
-	if got := twice(unifapitest.Batches{Reorder: true}); slices.IsSorted(got) || !slices.Equal(slices.Sorted(slices.Values(got)), names) {
+	got := twice(unifapitest.Batches{Reorder: true})
+	if slices.IsSorted(got) || !slices.Equal(slices.Sorted(slices.Values(got)), names) {
 		t.Errorf("Reorder gave %v", got)
 	}
 	if got := len(twice(unifapitest.Batches{DropRate: 0.25})); got < 60 || got > 90 {

@@ -9,7 +9,9 @@ import (
 )
 
 func TestReplyPageServesEachRowOnce(t *testing.T) {
-	for path, pages := range map[string]int{"/x/things": 5, "/tiktok/things": 3, "/x/things?max_results=45": 1, "/tiktok/things?limit=7": 7} {
+	for path, pages := range map[string]int{
+		"/x/things": 5, "/tiktok/things": 3, "/x/things?max_results=45": 1, "/tiktok/things?limit=7": 7,
+	} {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Handler: listing(45)})
 		target, _ := url.Parse(path)
 		next := 0
@@ -41,10 +43,12 @@ func TestReplyPageToAPost(t *testing.T) {
 func TestReplyPageRefusesBadPaging(t *testing.T) {
 	server := unifapitest.NewMemoryServer(unifapitest.Config{Handler: listing(3)})
 	for _, c := range []struct{ path, body string }{
-		{"/things?limit=0", ""}, {"/things?limit=many", ""}, {"/things?cursor=2", ""}, {"/x/things?pagination_token=2", ""},
+		{"/things?limit=0", ""}, {"/things?limit=many", ""}, {"/things?cursor=2", ""},
+		{"/x/things?pagination_token=2", ""},
 		{"/things", `{"offset":-1}`}, {"/things", `{"limit":-1}`}, {"/things", `[]`},
 	} {
-		if a := ask(t, server, c.path, c.body, ""); a.Status != 400 || a.Error.Type != "validation_error" || server.Counts().Charged != 0 {
+		a := ask(t, server, c.path, c.body, "")
+		if a.Status != 400 || a.Error.Type != "validation_error" || server.Counts().Charged != 0 {
 			t.Errorf("%v gave %+v and %+v", c, a, server.Counts())
 		}
 	}

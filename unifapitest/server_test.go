@@ -50,7 +50,8 @@ func TestRules(t *testing.T) {
 			for _, second := range seconds {
 				time.Sleep(time.Duration(second)*time.Second - time.Since(start))
 				resp, _ := call(t, server, "k")
-				got = append(got, fmt.Sprintf("%d/%s/%s", resp.StatusCode, resp.Header.Get("RateLimit-Remaining"), resp.Header.Get("RateLimit-Reset")))
+				got = append(got, fmt.Sprintf("%d/%s/%s", resp.StatusCode, resp.Header.Get("RateLimit-Remaining"),
+					resp.Header.Get("RateLimit-Reset")))
 			}
 			if strings.Join(got, " ") != want {
 				t.Errorf("%v: got %v, want %s", rule, got, want)
@@ -74,16 +75,22 @@ func TestWireOnLoopback(t *testing.T) {
 		resp, body := call(t, server, c.key)
 		var envelope struct{ Error struct{ Type string } }
 		err := json.Unmarshal(body, &envelope)
-		if h := resp.Header; err != nil || resp.StatusCode != c.status || envelope.Error.Type != c.kind || h.Get("RateLimit-Policy") != c.policy || h.Get("RateLimit") != c.quota {
+		h := resp.Header
+		if err != nil || resp.StatusCode != c.status || envelope.Error.Type != c.kind ||
+			h.Get("RateLimit-Policy") != c.policy || h.Get("RateLimit") != c.quota {
 			t.Errorf("want %+v, got %d %v %s", c, resp.StatusCode, h, body)
 		}
-		for _, name := range []string{"RateLimit-Policy", "RateLimit", "RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset"} {
-			if resp.Header.Get(name) == "" || !strings.Contains(resp.Header.Get("Access-Control-Expose-Headers"), name+",") {
+		for _, name := range []string{
+			"RateLimit-Policy", "RateLimit", "RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset",
+		} {
+			if resp.Header.Get(name) == "" ||
+				!strings.Contains(resp.Header.Get("Access-Control-Expose-Headers"), name+",") {
 				t.Errorf("%s is missing or not exposed", name)
 			}
 		}
 	}
-	if got, want := server.Counts(), (unifapitest.Counts{Served: 2, Refused: 1, Unauthorized: 1, Charged: 2}); got != want {
+	got, want := server.Counts(), (unifapitest.Counts{Served: 2, Refused: 1, Unauthorized: 1, Charged: 2})
+	if got != want {
 		t.Errorf("counted %+v, want %+v", got, want)
 	}
 }
@@ -98,7 +105,9 @@ func TestHandlerDropsConnectionInMemory(t *testing.T) {
 }
 
 func TestBadConfigPanics(t *testing.T) {
-	for want, config := range map[string]unifapitest.Config{"quota": {Quota: -1}, "window": {Window: time.Millisecond}, "rule": {Rule: 9}} {
+	for want, config := range map[string]unifapitest.Config{
+		"quota": {Quota: -1}, "window": {Window: time.Millisecond}, "rule": {Rule: 9},
+	} {
 		func() {
 			defer func() {
 				if got := fmt.Sprint(recover()); !strings.Contains(got, want) {
@@ -113,12 +122,16 @@ func TestBadConfigPanics(t *testing.T) {
 func TestCallsNeverLeaveTheStandIn(t *testing.T) {
 	other := unifapitest.NewServer(unifapitest.Config{})
 	defer other.Close()
-	for _, server := range []*unifapitest.Server{unifapitest.NewServer(unifapitest.Config{}), unifapitest.NewMemoryServer(unifapitest.Config{})} {
+	for _, server := range []*unifapitest.Server{
+		unifapitest.NewServer(unifapitest.Config{}), unifapitest.NewMemoryServer(unifapitest.Config{}),
+	} {
 		client := server.Client(unifapi.WithBaseURL("https://api.unifapi.com"))
-		if _, err := client.Get(other.URL); !errors.Is(err, unifapi.ErrNotSent) || other.Counts() != (unifapitest.Counts{}) {
+		if _, err := client.Get(other.URL); !errors.Is(err, unifapi.ErrNotSent) ||
+			other.Counts() != (unifapitest.Counts{}) {
 			t.Fatalf("a call to another host gave %v", err)
 		}
-		if _, err := unifapi.Get[struct{}](t.Context(), client, "/x/users/by/username/ada", nil); err != nil || server.Counts().Served != 1 {
+		if _, err := unifapi.Get[struct{}](t.Context(), client, "/x/users/by/username/ada", nil); err != nil ||
+			server.Counts().Served != 1 {
 			t.Errorf("a call to the vendor's URL gave %v", err)
 		}
 		server.Close()

@@ -19,7 +19,8 @@ func TestLookUp(t *testing.T) {
 		spent   bool
 		want    string
 	}{
-		{"clean", nil, false, "100 calls, 10000 credits, 2 rounds of the quota\none by one:    10000 calls, 10000 credits, 200 rounds\nserved 10000, refused 0, lost 0\n"},
+		{"clean", nil, false, "100 calls, 10000 credits, 2 rounds of the quota\n" +
+			"one by one:    10000 calls, 10000 credits, 200 rounds\nserved 10000, refused 0, lost 0\n"},
 		{"refused", nil, true, "served 10000, refused 1, lost 0\n"},
 		{"lost", http.NotFoundHandler(), false, "served 0, refused 0, lost 10000\n"},
 	} {
@@ -54,7 +55,9 @@ func TestOneByOneCountsEachNameOnce(t *testing.T) {
 }
 
 func inMemory(server *unifapitest.Server) []unifapi.Option {
-	return []unifapi.Option{unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()), unifapi.WithPrivatePacer()}
+	return []unifapi.Option{
+		unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Transport()), unifapi.WithPrivatePacer(),
+	}
 }
 
 func TestTimeToFinish(t *testing.T) {
@@ -70,7 +73,8 @@ func checkTimeToFinish(t *testing.T, latency time.Duration) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: latency + time.Microsecond})
 		var out strings.Builder
 		start := time.Now()
-		if err := lookUp(t.Context(), &out, io.Discard, madeUpNames(27_000), unifapitest.Key, inMemory(server)...); err != nil {
+		names := madeUpNames(27_000)
+		if err := lookUp(t.Context(), &out, io.Discard, names, unifapitest.Key, inMemory(server)...); err != nil {
 			t.Fatal(err)
 		}
 		// There is a line a second, and each is rounded to a second.

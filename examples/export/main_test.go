@@ -37,12 +37,14 @@ func TestASecondRunPaysOnlyForWhatIsMissing(t *testing.T) {
 	}
 	written, _ := os.ReadFile(path)
 	lines := strings.Split(string(written), "\n")
-	if len(lines) != 5 || strings.Count(lines[0], "Post ") != 25 || lines[1] != `{"username":"missing","error":"not_found"}` {
+	if len(lines) != 5 || strings.Count(lines[0], "Post ") != 25 ||
+		lines[1] != `{"username":"missing","error":"not_found"}` {
 		t.Errorf("wrote\n%s", written)
 	}
 
 	err := run()
-	if again, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "exists") || string(again) != string(written) {
+	again, _ := os.ReadFile(path)
+	if err == nil || !strings.Contains(err.Error(), "exists") || string(again) != string(written) {
 		t.Errorf("a third run gave %v", err)
 	}
 }
@@ -112,7 +114,9 @@ func TestCreateLeavesAnotherFileAlone(t *testing.T) {
 }
 
 func TestAHeadingIsNotBought(t *testing.T) {
-	for text, refused := range map[string]bool{"Username\nada": true, "\n\"handle\",\nada": true, "@username\nada": false, "ada\nusername": false} {
+	for text, refused := range map[string]bool{
+		"Username\nada": true, "\n\"handle\",\nada": true, "@username\nada": false, "ada\nusername": false,
+	} {
 		path := filepath.Join(t.TempDir(), "names.txt")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -124,7 +128,9 @@ func TestAHeadingIsNotBought(t *testing.T) {
 }
 
 func TestNamesAsPeopleSaveThem(t *testing.T) {
-	for _, text := range []string{"ada\nbo", "\uFEFF@Ada \r\n\r\n\"bo\",\r\nada\r\n", "\xff\xfea\x00d\x00a\x00\n\x00b\x00o\x00"} {
+	for _, text := range []string{
+		"ada\nbo", "\uFEFF@Ada \r\n\r\n\"bo\",\r\nada\r\n", "\xff\xfea\x00d\x00a\x00\n\x00b\x00o\x00",
+	} {
 		path := filepath.Join(t.TempDir(), "names.txt")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

@@ -33,7 +33,8 @@ func TestRun(t *testing.T) {
 
 func serviceOf(t *testing.T, config unifapitest.Config) *service {
 	api := unifapitest.NewMemoryServer(config)
-	s, err := newService(unifapitest.Key, "spare-key-0123456789", unifapi.WithTransport(api.Transport()), unifapi.WithPrivatePacer())
+	s, err := newService(unifapitest.Key, "spare-key-0123456789", unifapi.WithTransport(api.Transport()),
+		unifapi.WithPrivatePacer())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +56,8 @@ func TestStatusesAndMetrics(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := serviceOf(t, c.config)
-			req, answer, metrics := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder(), httptest.NewRecorder()
+			req := httptest.NewRequest(http.MethodGet, "/", nil)
+			answer, metrics := httptest.NewRecorder(), httptest.NewRecorder()
 			req.SetPathValue("name", c.name)
 			s.getUser(answer, req)
 			s.getMetrics(metrics, req)

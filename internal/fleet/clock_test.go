@@ -17,7 +17,8 @@ func TestClock(t *testing.T) {
 		{"an earlier time moves it back, as little as it must", 50, 151, 52, 101},
 	} {
 		c.correct(time.Unix(step.sent, 0), time.Unix(step.theirs, 0), time.Unix(step.received, 0))
-		if ahead, back := c.fromLocal(time.Unix(0, 0)).Unix(), c.toLocal(time.Unix(0, 0)).Unix(); ahead != step.skew || back != -step.skew {
+		ahead, back := c.fromLocal(time.Unix(0, 0)).Unix(), c.toLocal(time.Unix(0, 0)).Unix()
+		if ahead != step.skew || back != -step.skew {
 			t.Errorf("%s: the shifts are %d and %d s, want ±%d", step.name, ahead, back, step.skew)
 		}
 	}

@@ -144,7 +144,8 @@ func (s *script) wantSwaps(want int, f func()) {
 	s.Helper()
 	before := s.store.Swaps()
 	f()
-	if synctest.Wait(); s.store.Swaps()-before != want {
+	synctest.Wait()
+	if s.store.Swaps()-before != want {
 		s.Errorf("got %d swaps, want %d", s.store.Swaps()-before, want)
 	}
 }
@@ -156,14 +157,17 @@ func left(remaining int) ledger.Answer {
 }
 
 // refused pauses the key for 30.05 s.
-var refused = ledger.Answer{Outcome: ledger.Refused, Quota: ledger.Quota{Remaining: ledger.Unknown}, Wait: 30 * sec, MaxHold: time.Hour}
+var refused = ledger.Answer{
+	Outcome: ledger.Refused, Quota: ledger.Quota{Remaining: ledger.Unknown}, Wait: 30 * sec, MaxHold: time.Hour,
+}
 
 func TestSlotsTakenAheadOfTime(t *testing.T) {
 	run(t, "one swap serves all the calls that wait", func(s *script) {
 		s.call(left(10))
 		s.wantSwaps(1, func() {
 			for behind := range 10 {
-				if s.send(9 - behind); behind < 9 && s.View(ledger.Claim{}).Left != 9-behind {
+				s.send(9 - behind)
+				if behind < 9 && s.View(ledger.Claim{}).Left != 9-behind {
 					s.Errorf("after %d calls the view is %+v", behind+1, s.View(ledger.Claim{}))
 				}
 			}
@@ -254,7 +258,8 @@ func TestWaiting(t *testing.T) {
 	run(t, "Settle's channel closes once the store has answered", func(s *script) {
 		ticket, began := s.send(0), time.Now()
 		s.store.SetFault(sim.Slow)
-		if <-s.Settle(ticket, left(59)); time.Since(began) != 600*ms {
+		<-s.Settle(ticket, left(59))
+		if time.Since(began) != 600*ms {
 			s.Errorf("it closed after %v", time.Since(began))
 		}
 	})
@@ -262,7 +267,8 @@ func TestWaiting(t *testing.T) {
 		s.call(left(0))
 		s.sleep(64 * sec)
 		s.stored()
-		if s.sleep(2 * sec); s.raw() != nil {
+		s.sleep(2 * sec)
+		if s.raw() != nil {
 			s.Error("it is still there")
 		}
 	})
@@ -303,7 +309,8 @@ func TestALostReply(t *testing.T) {
 		run(t, "gives up its slot only if in doubt"+suffix, func(s *script) {
 			s.call(left(59))
 			loseReply(s)
-			if s.send(0); earlierRelease {
+			s.send(0)
+			if earlierRelease {
 				s.wantStored(2, 57)
 			} else {
 				s.wantStored(1, 58)
@@ -329,7 +336,8 @@ func TestALostReply(t *testing.T) {
 	})
 	run(t, "an entry remembers one write for each process, up to a bound", func(s *script) {
 		s.call(left(59))
-		if s.call(left(58)); len(s.stored().Earlier) != 0 {
+		s.call(left(58))
+		if len(s.stored().Earlier) != 0 {
 			s.Errorf("one process left %v", s.stored().Earlier)
 		}
 		for range 70 {
@@ -428,7 +436,8 @@ func TestOutages(t *testing.T) {
 		s.send(0)
 	})
 	for _, c := range []struct{ patience, alone time.Duration }{{200 * ms, 150 * ms}, {800 * ms, 400 * ms}} {
-		run(t, "an urgent call goes alone once the swap is overdue and half its time is gone: "+c.patience.String(), func(s *script) {
+		name := "an urgent call goes alone once the swap is overdue and half its time is gone: " + c.patience.String()
+		run(t, name, func(s *script) {
 			s.call(left(59))
 			s.store.SetFault(sim.Hung)
 			began := time.Now()
@@ -473,9 +482,13 @@ func TestOutages(t *testing.T) {
 			s.Errorf("the news is %v, and the entry %s", news, s.raw())
 		}
 	})
-	for name, now := range map[string]func() time.Time{"that never applies a write": time.Now, "with no clock": func() time.Time { return time.Time{} }} {
+	for name, now := range map[string]func() time.Time{
+		"that never applies a write": time.Now, "with no clock": func() time.Time { return time.Time{} },
+	} {
 		run(t, "a store "+name+" is down", func(s *script) {
-			s.Budget = fleet.New(func(_ context.Context, _ string, _, next []byte, _ time.Duration) ([]byte, time.Time, error) {
+			s.Budget = fleet.New(func(
+				_ context.Context, _ string, _, next []byte, _ time.Duration,
+			) ([]byte, time.Time, error) {
 				if now().IsZero() {
 					return next, now(), nil
 				}

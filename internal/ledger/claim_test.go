@@ -40,7 +40,8 @@ func TestAClaimsMaxHold(t *testing.T) {
 		"ends a long silence":             {left(0, reset(5*time.Minute)), 2 * time.Minute, 120},
 		"sits out an ordinary silence":    {left(0), time.Second, 60.05},
 		"but no more than a minute of it": {left(0, window(5*time.Minute), reset(5*time.Minute)), time.Second, 65},
-		"is exact with no known window":   {Answer{Outcome: Refused, Quota: Quota{Remaining: Unknown}, Wait: time.Minute, MaxHold: time.Hour}, 5 * time.Second, 5},
+		"is exact with no known window": {Answer{Outcome: Refused, Quota: Quota{Remaining: Unknown},
+			Wait: time.Minute, MaxHold: time.Hour}, 5 * time.Second, 5},
 	} {
 		run(t, name, func(s *script) {
 			s.call(0, c.answer)
@@ -48,7 +49,9 @@ func TestAClaimsMaxHold(t *testing.T) {
 			v := s.View(at(0), claim)
 			_, early := s.Take(at(c.until-0.001), claim)
 			_, due := s.Take(at(c.until+0.001), claim)
-			if want := at(c.until).Sub(epoch); early || !due || v.Recheck.Round(time.Millisecond) != want || v.Earliest(0).Round(time.Millisecond) != want {
+			want := at(c.until).Sub(epoch)
+			if early || !due || v.Recheck.Round(time.Millisecond) != want ||
+				v.Earliest(0).Round(time.Millisecond) != want {
 				s.t.Errorf("a slot just before %v: %v; just after: %v; the view was %+v", want, early, due, v)
 			}
 		})
@@ -111,7 +114,8 @@ func TestEarliest(t *testing.T) {
 		run(t, name, func(s *script) {
 			s.call(0, c.answer)
 			for ahead, until := range c.until {
-				if got := at(10).Add(s.View(at(10), Claim{}).Earliest(ahead)); got.Sub(at(until)).Abs() > time.Microsecond {
+				got := at(10).Add(s.View(at(10), Claim{}).Earliest(ahead))
+				if got.Sub(at(until)).Abs() > time.Microsecond {
 					s.t.Errorf("behind %d calls, got %v, want %v s", ahead, got.Sub(epoch), until)
 				}
 			}
@@ -119,7 +123,8 @@ func TestEarliest(t *testing.T) {
 	}
 	run(t, "slots in hand go at once", func(s *script) {
 		s.call(0, left(0))
-		if v := s.View(at(1), Claim{}).Holding(2); v.Closed || v.Recheck != 0 || v.Earliest(1) != 0 || v.Earliest(2) == 0 {
+		v := s.View(at(1), Claim{}).Holding(2)
+		if v.Closed || v.Recheck != 0 || v.Earliest(1) != 0 || v.Earliest(2) == 0 {
 			s.t.Errorf("the view is %+v", v)
 		}
 	})
@@ -138,7 +143,8 @@ func TestHonours(t *testing.T) {
 		run(t, name, func(s *script) {
 			s.call(0, left(59))
 			ticket := s.send(0)
-			if s.call(0, c.answer); s.Honours(at(c.now), ticket) != c.want {
+			s.call(0, c.answer)
+			if s.Honours(at(c.now), ticket) != c.want {
 				s.t.Errorf("want %v", c.want)
 			}
 		})

@@ -185,7 +185,8 @@ func TestEndOfARound(t *testing.T) {
 	run(t, "no hold outlasts the cap", func(s *script) {
 		s.call(0, left(0, window(time.Hour), reset(time.Hour)))
 		s.wantWait(1, 600)
-		if s.wantBurst(601, 1); s.Expiry().After(at(606)) {
+		s.wantBurst(601, 1)
+		if s.Expiry().After(at(606)) {
 			s.t.Errorf("it expires at %v", s.Expiry())
 		}
 	})
@@ -274,7 +275,9 @@ func TestLine(t *testing.T) {
 			}
 		}
 	}
-	for name, c := range map[string]struct{ behind, rest int }{"an even share": {100, 30}, "only what it wants": {1, 58}} {
+	for name, c := range map[string]struct{ behind, rest int }{
+		"an even share": {100, 30}, "only what it wants": {1, 58},
+	} {
 		run(t, "a place holds back "+name+", until it lapses", func(s *script) {
 			s.call(0, left(0))
 			s.Join(Claim{Process: "dead", Behind: c.behind})

@@ -56,12 +56,16 @@ func FuzzDecode(f *testing.F) {
 		now := start
 		for tries := 0; ; tries++ {
 			if ticket, ok := l.Take(now, Claim{Process: "c", Behind: 1}); ok {
-				quota := Quota{Limit: 60, Remaining: min(max(remaining, Unknown), 60), Reset: time.Minute, Window: time.Minute, Sole: true}
+				quota := Quota{
+					Limit: 60, Remaining: min(max(remaining, Unknown), 60),
+					Reset: time.Minute, Window: time.Minute, Sole: true,
+				}
 				l.Settle(now, ticket, Answer{Outcome(outcome) % (Answered + 1), quota, time.Minute, 10 * time.Minute})
 				break
 			}
 			v, read := l.View(now, Claim{Process: "c"}), l.NextRead(now, Claim{Process: "c"})
-			if v.Recheck <= 0 || read <= 0 || v.opens > v.Recheck || v.Earliest(1000) < 0 || tries > 5 || now.Add(v.Recheck).Sub(start) > 2*LongestHold+time.Hour {
+			if v.Recheck <= 0 || read <= 0 || v.opens > v.Recheck || v.Earliest(1000) < 0 || tries > 5 ||
+				now.Add(v.Recheck).Sub(start) > 2*LongestHold+time.Hour {
 				t.Fatalf("after %d tries, at %v: %+v, with a read in %v", tries, now, v, read)
 			}
 			now = now.Add(v.Recheck)
