@@ -116,7 +116,7 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 	}
 	j.sends++
 	j.reporter().emit(Event{Kind: EventSend, Wait: slot.Queued})
-	a.Response, a.failure = exchange.Do(ctx, wire.OrDefault(j.base), &req)
+	a.Response, a.failure = exchange.Do(ctx, wire.OrDefault(j.base), &req) //nolint:bodyclose // it is returned
 	a.ended = time.Now()
 	if a.failure == nil {
 		result = responseResult(a.Response, a.ended)

@@ -31,9 +31,10 @@ var username = regexp.MustCompile(`^\w+$`)
 
 // service is the part to copy.
 type service struct {
-	client   *http.Client
-	metrics  *sdkmetric.ManualReader
-	provider *sdkmetric.MeterProvider
+	client    *http.Client
+	transport *unifapi.Transport
+	metrics   *sdkmetric.ManualReader
+	provider  *sdkmetric.MeterProvider
 }
 
 type user struct {
@@ -60,7 +61,8 @@ func newService(key, spareKey string, opts ...unifapi.Option) (*service, error) 
 	if _, err := otelunifapi.RegisterGauges(provider, transport); err != nil {
 		return nil, err
 	}
-	return &service{client: &http.Client{Transport: transport}, metrics: metrics, provider: provider}, nil
+	client := &http.Client{Transport: transport}
+	return &service{client: client, transport: transport, metrics: metrics, provider: provider}, nil
 }
 
 // serve answers requests until ctx ends, and then lets those in progress finish.
@@ -80,7 +82,7 @@ func (s *service) serve(ctx context.Context, listener net.Listener) error {
 	}
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), gracePeriod)
 	defer cancel()
-	return errors.Join(err, server.Shutdown(grace), s.provider.Shutdown(grace))
+	return errors.Join(err, server.Shutdown(grace), s.transport.Drain(grace), s.provider.Shutdown(grace))
 }
 
 func (s *service) getUser(w http.ResponseWriter, r *http.Request) {

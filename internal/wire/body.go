@@ -105,7 +105,7 @@ func readChunks(r io.Reader, length int64, limit int) (chunks net.Buffers, err e
 		chunk, size = chunk[:len(chunk)+n], size+n
 		switch {
 		case readErr == nil || size > limit:
-		case readErr == io.EOF: //nolint:errorlint // io.Reader never wraps it
+		case readErr == io.EOF:
 			return append(chunks, chunk), err
 		default:
 			return append(chunks, chunk), readErr
