@@ -53,11 +53,11 @@ var tellingHeaders = append([]string{"Accept", "Accept-Language"}, apikey.Header
 type identity struct {
 	// repeatable is true if an identical request's answer would do for this one.
 	repeatable bool
-	// key is the same for identical requests. cacheKey differs from it only on the spare key.
-	key, cacheKey share.Key
+	// hash is the same for identical requests. cacheHash differs from it only on the spare key.
+	hash, cacheHash share.Hash
 	// form is set for a lookup that may go in a batch with others of its kind.
 	form  *operation.BatchForm
-	kind  share.Key
+	kind  share.Hash
 	value string
 }
 
@@ -73,17 +73,17 @@ func (c call) identify(body []byte) identity {
 	if err != nil || operation.IsSample(method, path, req.URL.RawQuery, body) {
 		return identity{}
 	}
-	id := identity{repeatable: true, key: requestKey(c.key.id, spelled, req)}
-	id.cacheKey = id.key
+	id := identity{repeatable: true, hash: requestHash(c.key.id, spelled, req)}
+	id.cacheHash = id.hash
 	if c.owner != c.key.id {
-		id.cacheKey = requestKey(c.owner, spelled, req)
+		id.cacheHash = requestHash(c.owner, spelled, req)
 	}
 	if c.batching && len(body) == 0 {
 		id.form, id.value = operation.Batchable(method, path, req.URL.RawQuery)
 	}
 	if id.form != nil {
 		spelled[canonical.Path] = strings.TrimSuffix(path, id.value)
-		id.kind = requestKey(c.key.id, spelled, req)
+		id.kind = requestHash(c.key.id, spelled, req)
 	}
 	return id
 }
@@ -101,9 +101,9 @@ func oneOfAKind(header http.Header) bool {
 	return false
 }
 
-// requestKey hashes all that makes a request what it is. Cached answers are stored
+// requestHash covers all that makes a request what it is. Cached answers are stored
 // under it, so a change to it loses them.
-func requestKey(key keyID, spelled canonical.Request, req *http.Request) share.Key {
+func requestHash(key keyID, spelled canonical.Request, req *http.Request) share.Hash {
 	parts := spelled[:]
 	if req.Host != "" && req.Host != req.URL.Host {
 		parts = append(parts, "Host: "+req.Host)

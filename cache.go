@@ -63,13 +63,13 @@ func (c call) cacheControl() cacheControl {
 	return control
 }
 
-// lookUp returns the cached answer under key, or else a func that stores one there. It returns
+// lookUp returns the cached answer under hash, or else a func that stores one there. It returns
 // neither if the call does not use a cache.
-func (c call) lookUp(key share.Key, control cacheControl) (hit share.Attempt, store func(share.Attempt)) {
+func (c call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt, save func(share.Attempt)) {
 	if c.cache == nil || control.noStore {
 		return share.Attempt{}, nil
 	}
-	name, report := hex.EncodeToString(key[:]), c.reporter()
+	name, report := hex.EncodeToString(hash[:]), c.reporter()
 	reading := c.cache.Get(c.req.Context(), name)
 	report.cacheError(reading.Err)
 	if e := reading.Entry; e != nil && reading.Age < control.maxAge && !control.fresh {

@@ -44,17 +44,18 @@ type outcome struct {
 
 func failedOutcome(cause error) outcome { return outcome{Result: share.Result{Cause: cause}} }
 
-// do makes the call, unless there is a refusal, and tells the hooks how it ended.
-func (c call) do(refusal error) (resp *http.Response, err error) {
+// do makes the call, and tells the hooks how it ended. If invalid is not nil, the call fails
+// with that error, unsent.
+func (c call) do(invalid error) (resp *http.Response, err error) {
 	var o outcome
 	if len(c.hooks) > 0 {
 		began := time.Now()
 		defer func() { c.reporter().done(o, time.Since(began), resp, err) }()
 	}
-	if refusal == nil {
+	if invalid == nil {
 		o = c.fetchWithSpare()
 	} else {
-		o = failedOutcome(refusal)
+		o = failedOutcome(invalid)
 	}
 	billable := o.Billable || redirected(c.req)
 	resp, err = c.conclude(o, billable)
@@ -80,7 +81,8 @@ func (c call) fetch() outcome {
 // reports false if the call has nothing to gain from either.
 func (c call) awaitGroup() (outcome, bool) {
 	ctx := c.req.Context()
-	// Even with nobody to share it, a metered call may outlive its caller, or take over one that has.
+	// A metered call needs a group even if nobody shares it: its job must run on to the bill if
+	// the caller leaves, and an earlier caller may have abandoned a job for the same request.
 	mayOutlive := c.table.RunToAnswer && c.meter != nil && (ctx.Done() != nil || c.table.HasAbandoned())
 	if !c.shares && !mayOutlive {
 		return outcome{}, false
@@ -109,27 +111,27 @@ func (c call) awaitGroup() (outcome, bool) {
 func (c call) awaitShared(id identity, body []byte) outcome {
 	// The item is opened first, so that an answer that arrives while the cache is read is not missed.
 	ctx, control := c.req.Context(), c.cacheControl()
-	item := c.table.Open(id.key, control.fresh)
+	item := c.table.Open(id.hash, control.fresh)
 	defer item.Close()
-	hit, store := c.lookUp(id.cacheKey, control)
+	hit, save := c.lookUp(id.cacheHash, control)
 	if err := halt.ContextError(ctx); err != nil {
 		return failedOutcome(err)
 	}
 	if hit.Response != nil {
 		return outcome{Result: share.Result{Last: hit}, shared: true, cached: true}
 	}
-	r := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Store: store}
+	r := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Save: save}
 	r.Run = c.detachedJob(body, id.form, true)
 	return outcome{Result: item.Await(ctx, c.caller(), r), shared: true}
 }
 
 // awaitPrivate gets a response that is this call's alone, as the server sent it.
 func (c call) awaitPrivate(id identity, body []byte) outcome {
-	key := id.key
+	hash := id.hash
 	if c.cacheControl().fresh || c.req.Header.Get("Accept-Encoding") != "" { // no other call's response will do
-		key = share.Key{}
+		hash = share.Hash{}
 	}
-	item := c.table.OpenPrivate(key)
+	item := c.table.OpenPrivate(hash)
 	defer item.Close()
 	ctx := c.req.Context()
 	r := item.Await(ctx, c.caller(), share.Request{Run: c.detachedJob(body, nil, false)})

@@ -142,7 +142,8 @@ func WithMaxWait(d time.Duration) Option {
 // at most 1,000 calls run on at once. [Transport.Drain] waits for them.
 //
 // [WithCache] and a [Meter] with a limit turn this on by themselves. The option is for a client
-// that has only [WithBatching], or a meter that only counts. With neither, it has no effect.
+// that has only [WithBatching], or a meter that only counts. It has no effect on a client that
+// has no batching, no cache and no meter.
 func WithRunToAnswer() Option {
 	return func(c *config) error {
 		c.runToAnswer = true

@@ -25,8 +25,8 @@ const minErrorBodyWait, maxErrorBodyWait = 250 * time.Millisecond, 5 * time.Seco
 
 var errBodyStalled = errors.New("unifapi: the body of a failed response stalled")
 
-// job is one call to the API, for one caller or many. It is the lower of the transport's two
-// layers, beneath [call]. Each of its attempts goes:
+// job gets one answer from the API, for one caller or many. It is the lower of the transport's
+// two layers, beneath [call]. Each of its attempts goes:
 //
 //	acquire a slot and credits → build the request → write → release → read the bill
 //
@@ -58,9 +58,21 @@ type attempt struct {
 	ended  time.Time
 }
 
-// attempt sends the request once, when the quota and the spend limit allow. repeatOf is the
+// readBill tells what a cost. It is billable unless it was never written, or drew a 429 that
+// shows no charge.
+func (a attempt) readBill() (bill envelope.Bill, billable bool) {
+	if a.Response == nil {
+		arrived := a.failure.Reach == wire.Arrived
+		return envelope.Bill{Lost: arrived}, arrived
+	}
+	status := a.Response.StatusCode
+	bill = envelope.ReadBill(status, a.Body.Data, a.Body.Err == nil)
+	return bill, status != http.StatusTooManyRequests || bill.Lost || bill.Credits > 0
+}
+
+// sendOnce sends the request, when the quota and the spend limit allow. repeatOf is the
 // dropped request that it repeats, or nil. An error means that no attempt could be made.
-func (j *job) attempt(repeatOf *wire.Failure) (a attempt, err error) {
+func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 	reserve, err := j.meter.reserveFor(j.req.Header, j.form != nil)
 	if err != nil {
 		return attempt{}, err
@@ -68,18 +80,17 @@ func (j *job) attempt(repeatOf *wire.Failure) (a attempt, err error) {
 	a.Bill.Lost = true // this stands if a hook or the base panics
 	defer func() { j.meter.settle(reserve, a.Bill) }()
 	a, err = j.send(reserve, repeatOf)
+	if err != nil {
+		return attempt{}, err
+	}
 	resp := a.Response
+	if resp != nil && j.needsBody(resp) {
+		a.Body = j.readBody(a)
+	}
+	a.Bill, a.Billable = a.readBill()
 	if resp == nil {
-		return a, err
+		return a, nil
 	}
-
-	a.Bill.Lost = true
-	if j.holds(resp) {
-		a.Body = j.hold(resp, a.answer.Wait)
-		a.Bill = envelope.ReadBill(resp.StatusCode, a.Body.Data, a.Body.Err == nil)
-	}
-	// The API has served any call that it has not refused, and may bill even one that it has.
-	a.Billable = resp.StatusCode != http.StatusTooManyRequests || a.Bill.Lost || a.Bill.Credits > 0
 	a.Capped = reserve.usedUp(a.Bill)
 	a.Cut = a.Capped && reserve.lowered() && a.Body.Err == nil && envelope.HoldsRows(a.Body.Data)
 	if resp.StatusCode == http.StatusPaymentRequired && reserve.lowered() {
@@ -122,8 +133,7 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 		result = responseResult(a.Response, a.ended)
 	} else {
 		result = failureResult(a.failure, repeatOf != nil)
-		arrived := a.failure.Reach == wire.Arrived
-		a.Err, a.Billable, a.Bill.Lost = a.failure.Err, arrived, arrived
+		a.Err = a.failure.Err
 	}
 	result.Mock = !exchange.Traced()
 	if a.failure != nil && a.failure.Reach == wire.Declined {
@@ -179,33 +189,39 @@ func (j *job) askFor(values []string, req *http.Request) {
 	j.method, j.path = method, u.RawPath
 }
 
-// holds reports whether resp's body is read into memory. A failure's always is, since it says
-// whether the call was billed, and must outlast a retry.
-func (j *job) holds(resp *http.Response) bool {
+// needsBody reports whether resp's body is read into memory. A failure's always is, since it
+// says whether the call was billed, and must outlast a retry.
+func (j *job) needsBody(resp *http.Response) bool {
 	if isSuccess(resp.StatusCode) {
 		return j.shared || j.meter != nil
 	}
 	return resp.StatusCode != http.StatusSwitchingProtocols
 }
 
-// hold reads resp's body into memory. wait is how long resp says to wait, if it does.
-func (j *job) hold(resp *http.Response, wait time.Duration) wire.Body {
+// readBody reads the body of a's response into memory.
+func (j *job) readBody(a attempt) wire.Body {
 	ctx, limit := context.Background(), wire.MaxLarge
-	if !isSuccess(resp.StatusCode) { // a body that stalls must not hold up a retry, or the spare key
-		patience := min(halt.TimeLeft(j.party.FirstDeadline())/4, maxErrorBodyWait)
-		if wait != ledger.Unknown {
-			patience = min(patience, max(wait, minBackoff))
-		}
+	if !isSuccess(a.Response.StatusCode) {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(j.ctx, max(patience, minErrorBodyWait), errBodyStalled)
+		ctx, cancel = context.WithTimeoutCause(j.ctx, j.errorBodyWait(a), errBodyStalled)
 		defer cancel()
 		limit = wire.MaxSmall
 	}
-	body := wire.Hold(ctx, resp, limit)
+	body := wire.Hold(ctx, a.Response, limit)
 	if j.shared {
-		wire.Close(resp.Body)
+		wire.Close(a.Response.Body)
 	}
 	return body
+}
+
+// errorBodyWait is how long to wait for the body of a's failed response. A 429's gets less
+// time if it would hold up the retry, or leave a caller no time for the spare key.
+func (j *job) errorBodyWait(a attempt) time.Duration {
+	if a.Response.StatusCode != http.StatusTooManyRequests {
+		return maxErrorBodyWait
+	}
+	wait := min(a.answer.Wait, halt.TimeLeft(j.party.FirstDeadline())/4, maxErrorBodyWait)
+	return max(wait, minErrorBodyWait)
 }
 
 func (j *job) reporter() reporter {

@@ -42,7 +42,7 @@ func (j *job) run() (share.Attempt, error) {
 type retrier struct {
 	*job
 	tries int
-	// last is the latest attempt, or zero if there was a cause that kept it from being made.
+	// last is the latest attempt. If that could not be made, it is zero and cause says why.
 	last  attempt
 	cause error
 	// again is true if a retry is to follow, once the job has waited until backoffEnd.
@@ -151,7 +151,7 @@ func (r *retrier) jitteredBackoff() time.Duration {
 // attemptAndRepeat makes an attempt. If its request was dropped, it also makes the one repeat
 // that net/http would have made, which does not count as a retry.
 func (j *job) attemptAndRepeat() (attempt, error) {
-	a, err := j.attempt(nil)
+	a, err := j.sendOnce(nil)
 	dropped := a.failure != nil && a.failure.Dropped
 	if !dropped || !wire.CanRewind(j.req) || !j.party.Retrying(a.Attempt, share.Retry{At: a.ended}) {
 		return a, err
@@ -159,7 +159,7 @@ func (j *job) attemptAndRepeat() (attempt, error) {
 	if a.failure.HTTP2 {
 		j.spaceRepeat()
 	}
-	return j.attempt(a.failure)
+	return j.sendOnce(a.failure)
 }
 
 // spaceRepeat waits for a repeat's turn, unless that would take over half of the time left.

@@ -15,9 +15,9 @@ import (
 // own key that would fail for its deadline goes out on the spare key, which is paced like
 // any other, and kept as secret. Its answer is cached under the client's own key.
 //
-// If the API turns the spare down, with a 401, 402 or 403, the call fails as it would have
-// without one, and its [*DeadlineError] says what the spare got. A call with no deadline never
-// uses the spare. For more throughput, ask the vendor to raise the key's quota.
+// If the API turns the spare down, with a 401, 402 or 403, the call fails with a
+// [*DeadlineError] that says so, and tells when the client's own key is back. A call with no
+// deadline never uses the spare. For more throughput, ask the vendor to raise the key's quota.
 func WithSpareKey(key string) Option {
 	return func(c *config) error {
 		c.spareKey = func() string { return key }

@@ -106,8 +106,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // a store, read a [Meter] for the last time, or exit. It takes at most the attempt timeout, and
 // the time to store the answers.
 //
-// If ctx ends first, Drain cuts those calls off and returns ctx's error. The transport can
-// still be used afterwards.
+// If ctx ends first, Drain cuts those calls off, and returns ctx's error once they have ended.
+// The transport can still be used afterwards.
 func (t *Transport) Drain(ctx context.Context) error { return t.table.Drain(ctx) }
 
 // CloseIdleConnections closes the idle connections of the base transport.

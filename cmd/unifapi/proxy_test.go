@@ -396,12 +396,20 @@ func TestProxyFinishesTheCallOfACallerThatHangsUp(t *testing.T) {
 		retry.answer().want(200, "the answer")
 		wantServed(t, api, 1)
 	})
-	t.Run("with no cache too, and before it exits", func(t *testing.T) {
+	t.Run("with no cache too", func(t *testing.T) {
+		_, api, release := start(t)
+		release()
+		api.Close() // it waits for the handler
+		if api.Counts().Charged != 1 {
+			t.Errorf("the server saw %+v", api.Counts())
+		}
+	})
+	t.Run("before it exits", func(t *testing.T) {
 		if runtime.GOOS == "windows" {
 			t.Skip("Windows has no SIGTERM")
 		}
 		t.Parallel()
-		p, api, release := start(t)
+		p, api, release := start(t, "--cache", "1h")
 		if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 			t.Fatal(err)
 		}

@@ -51,15 +51,22 @@ type session struct {
 	meter     *unifapi.Meter
 	storeName string    // where the budget is kept, for messages
 	storeConn io.Closer // the store's file or its Redis client
+	// caches is true if answers are kept in the store.
+	caches bool
 }
 
-// close waits for the calls whose callers have left, and then lets go of the store. Every
-// change has been written by then, so an error loses nothing.
+// close ends the calls whose callers have left, and then lets go of the store. Every change has
+// been written by then, so an error loses nothing.
 func (s *session) close() {
+	ctx, cutOff := context.WithCancel(context.Background())
+	defer cutOff()
+	if !s.caches { // nothing would keep their answers
+		cutOff()
+	}
 	slow := time.AfterFunc(time.Second, func() {
-		note("waiting for the answers to calls that are paid for; another signal gives them up")
+		note("waiting to cache the answers to calls that are paid for; another signal gives them up")
 	})
-	_ = s.transport.Drain(context.Background()) // the attempt timeout bounds it
+	_ = s.transport.Drain(ctx) // the attempt timeout bounds it
 	slow.Stop()
 	_ = s.storeConn.Close()
 }
@@ -98,7 +105,7 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 		return nil, exit.Usagef("%s", strings.Replace(err.Error(), "WithBaseURL", "UNIFAPI_BASE_URL", 1))
 	}
 
-	opened := &session{meter: meter}
+	opened := &session{caches: s.Cache > 0, meter: meter}
 	store, err := opened.openStore(s.Redis)
 	if err != nil {
 		return nil, err

@@ -94,8 +94,10 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 			stop(e.Err)
 		}
 	})
-	client := unifapi.NewClient(key, append(opts, watchCache,
+	transport := unifapi.NewTransport(key, append(opts, watchCache,
 		unifapi.WithBatching(), unifapi.WithCache(store, maxAge), unifapi.WithStore(store), unifapi.WithMeter(meter))...)
+	defer transport.Drain(context.Background()) //nolint:errcheck // it fails only if that context ends
+	client := &http.Client{Transport: transport}
 
 	lines, done := make([]line, len(names)), 0
 	for result := range pool.Map(ctx, slices.Values(names), func(ctx context.Context, name string) (line, error) {

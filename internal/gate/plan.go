@@ -73,7 +73,7 @@ func (g *Gate) plan(w *waiter) plan {
 	}
 
 	// An urgent call may pass others, if there are slots enough for them too.
-	passes := p.claim.Urgent && lane.group() == nil && g.queue.ahead(w) < max(view.Left, view.Blind)
+	passes := p.claim.Urgent && lane.class() == nil && g.queue.ahead(w) < max(view.Left, view.Blind)
 	switch {
 	case !permitted:
 	case passes || g.queue.first(now) == w && !now.Before(lane.heldUntil):

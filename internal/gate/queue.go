@@ -73,10 +73,10 @@ type queue struct {
 	taking    int // how many are taking a slot
 }
 
-// group says which calls count as being ahead of each other: those whose lanes have the
-// same group. A lane that is slow or in an outage is a group by itself, and lets others
-// pass while it is held. All other lanes share the nil group.
-func (l *Lane) group() *Lane {
+// class says which calls count as being ahead of each other: those whose lanes have the
+// same class. A lane that is slow or in an outage is a class by itself, and lets others
+// pass while it is held. All other lanes share the nil class.
+func (l *Lane) class() *Lane {
 	if l.Slow || l.Interval > 0 || l.health.inOutage(time.Now()) {
 		return l
 	}
@@ -85,7 +85,7 @@ func (l *Lane) group() *Lane {
 
 // passable reports whether other lanes may pass this one.
 func (l *Lane) passable(now time.Time) bool {
-	return l.noPermit || now.Before(l.heldUntil) && l.group() != nil
+	return l.noPermit || now.Before(l.heldUntil) && l.class() != nil
 }
 
 // ahead is the least number of calls that w waits for. It assumes that every waiter that
@@ -117,17 +117,17 @@ func (q *queue) rerank(visit func(*waiter)) {
 	slices.SortFunc(all, func(a, b *waiter) int { return cmp.Compare(*a.Place, *b.Place) })
 	ahead := map[*Lane]int{}
 	for _, w := range all {
-		group := w.Lane.group()
-		w.rank = q.departed + ahead[group]
+		class := w.Lane.class()
+		w.rank = q.departed + ahead[class]
 		visit(w)
 		if w.element != nil {
-			ahead[group]++
+			ahead[class]++
 		}
 	}
 	for _, w := range slices.Backward(all) { // those removed behind a waiter were not ahead of it
-		if group := w.Lane.group(); w.element != nil {
-			ahead[group]--
-			w.rank = q.departed + ahead[group]
+		if class := w.Lane.class(); w.element != nil {
+			ahead[class]--
+			w.rank = q.departed + ahead[class]
 		}
 	}
 }
@@ -147,7 +147,7 @@ func (q *queue) push(w *waiter) {
 	q.length++
 	w.wake, w.rank = make(chan struct{}, 1), q.departed
 	for _, other := range q.lanes {
-		if other.group() == lane.group() {
+		if other.class() == lane.class() {
 			w.rank += other.waiters.Len()
 		}
 	}

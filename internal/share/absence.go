@@ -67,8 +67,8 @@ func (b *batcher) noteLeftOut(it *Item, evidence bool) {
 	}
 }
 
-// hasTimeForTwoCalls reports whether every member could see two more calls like the one that
-// has just ended through, with time to spare.
+// hasTimeForTwoCalls reports whether every member has three times as long left as its last
+// attempt took: enough for a second batch and a single call, with time to spare.
 func (it *Item) hasTimeForTwoCalls() bool {
 	return !slices.ContainsFunc(it.members, func(m *member) bool { return m.TooLate(time.Now(), 3*m.lastTook) })
 }

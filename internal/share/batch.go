@@ -129,7 +129,8 @@ func (b *batcher) handleLeftOut(items, leftOut []*Item, a Attempt, reply batchRe
 	found := len(items) - len(leftOut)
 	tailMissing := len(leftOut) >= minTail && leftOut[0] == items[found]
 	stoppedShort := found > 0 && (tailMissing || a.Capped && a.Bill.Records < len(items))
-	// Those that were left out before go first, so the last one shows whether all of them were.
+	// A batch is expected to be empty if all its items were left out before. Such items are
+	// sorted to the front, so it is enough to look at the last.
 	expectedEmpty := items[len(items)-1].timesLeftOut > 0 && b.delivered >= minDeliveredForEmpty
 	for _, it := range leftOut {
 		it.lastBatch = reply.part()

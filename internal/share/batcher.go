@@ -41,10 +41,10 @@ func (t *Table) batcherFor(r Request) *batcher {
 		return b
 	}
 	if t.batchers == nil {
-		t.batchers = map[Key]*batcher{}
+		t.batchers = map[Hash]*batcher{}
 	}
 	if len(t.batchers)%maxBatchers == 0 {
-		maps.DeleteFunc(t.batchers, func(_ Key, b *batcher) bool { return b.collecting == nil && b.running == 0 })
+		maps.DeleteFunc(t.batchers, func(_ Hash, b *batcher) bool { return b.collecting == nil && b.running == 0 })
 	}
 	b := &batcher{table: t, form: r.Form, sizing: sizing{size: r.Form.Max}}
 	t.batchers[r.Kind] = b

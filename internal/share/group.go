@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"math"
 	"runtime/debug"
 	"slices"
@@ -90,8 +91,9 @@ func (g *Group) join(it *Item, m *member) {
 	switch {
 	case g.exchange != nil:
 		g.noteSend(m, time.Now())
-		g.table.release(g)
-	case g.retry.Backoff && m.TooLate(g.retry.At, g.retry.Needs): // the gate would find that too, but only then
+		g.table.unabandon(g)
+	case g.retry.Backoff && m.TooLate(g.retry.At, g.retry.Needs):
+		// The job does not go to the gate, which would tell m so, until its backoff is over.
 		it.dismiss(m, &gate.LateError{RetryAt: g.retry.At})
 	case g.batcher != nil:
 		g.batcher.review()
@@ -138,31 +140,45 @@ func (g *Group) start() {
 	if g.batcher != nil {
 		g.batcher.running++
 	}
-	go func() {
-		defer func() {
-			err := errors.New("unifapi: the base transport or a hook ended the call's goroutine")
-			if p := recover(); p != nil {
-				err = fmt.Errorf("unifapi: panic on the call's goroutine: %v\n\n%s", p, debug.Stack())
-			}
-			g.end(err)
-		}()
-		run(g.ctx, g)
-	}()
+	go guard(func() { run(g.ctx, g) }, g.end)
 }
 
-// end notes that the job's goroutine has ended. If Finish has not answered the members, as
-// after a panic, they get err.
-func (g *Group) end(err error) {
+// guard calls f, and then done with an error if f has not returned. f runs users' hooks and
+// transports on a goroutine of ours, where they could not recover a panic.
+func guard(f func(), done func(error)) {
+	err := errors.New("unifapi: the base transport or a hook ended the call's goroutine")
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("unifapi: panic on the call's goroutine: %v\n\n%s", p, debug.Stack())
+		}
+		done(err)
+	}()
+	f()
+	err = nil
+}
+
+// logPanic logs an error from guard that no caller is left to get, as net/http does a handler's.
+func logPanic(err error) {
+	if err != nil {
+		log.Print(err)
+	}
+}
+
+// end notes that the job's goroutine has ended. If that was with a panic, the members get it.
+func (g *Group) end(panicked error) {
 	g.table.mu.Lock()
 	defer g.table.mu.Unlock()
+	if g.members == 0 {
+		logPanic(panicked)
+	}
 	if g.exchange != nil {
 		g.noteReturn(true)
 	}
-	g.dismissAll(err)
+	g.dismissAll(panicked)
 	if b := g.batcher; b != nil {
 		b.noteEnd(g)
 	}
-	g.table.release(g)
+	g.table.unabandon(g)
 	close(g.finished)
 }
 
@@ -241,7 +257,7 @@ func (g *Group) Finish(last Attempt, cause error) (abandoned bool) {
 
 	g.table.mu.Lock()
 	defer g.table.mu.Unlock()
-	inFlight := g.exchange != nil // else Retrying has handed last out
+	inFlight := g.exchange != nil // false if Retrying has already given last to the members
 	if inFlight && g.members == 0 && last.Response != nil {
 		wire.Close(last.Response.Body)
 	}
@@ -252,6 +268,7 @@ func (g *Group) Finish(last Attempt, cause error) (abandoned bool) {
 	}
 
 	items := g.items
+	// A member whose lookup goes in another batch has used up time, which the gate must allow for.
 	g.each(func(_ *Item, m *member) { m.result.Last, m.BackedOff = Attempt{}, true })
 	g.items, g.members = nil, 0
 	for _, it := range items {

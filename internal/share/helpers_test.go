@@ -50,8 +50,8 @@ func inWorld(t *testing.T, name string, f func(*testing.T, *world)) {
 			time.Sleep(time.Hour)
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			if len(w.items)+len(w.abandoned)+w.storing > 0 {
-				t.Errorf("%d items, %d abandoned jobs and %d stores are left", len(w.items), len(w.abandoned), w.storing)
+			if len(w.items)+len(w.abandoned)+w.saving > 0 {
+				t.Errorf("%d items, %d abandoned jobs and %d stores are left", len(w.items), len(w.abandoned), w.saving)
 			}
 		})
 	})
@@ -137,7 +137,7 @@ type ask struct {
 	cancelAfter, stopAfter   time.Duration
 	within, maxWait          time.Duration
 	fresh, store, lone, solo bool
-	soloKey                  Key
+	soloHash                 Hash
 }
 
 // call starts a caller, and returns a wait for an account of its result.
@@ -172,7 +172,7 @@ func (w *world) await(a ask) Result {
 	r := Request{Run: func(ctx context.Context, g *Group) { g.Finish(w.run(ctx, g)) }}
 	r.Form, r.Value = operation.Batchable(http.MethodGet, "/x/users/"+a.id, "")
 	if a.store {
-		r.Store = func(answer Attempt) {
+		r.Save = func(answer Attempt) {
 			time.Sleep(sec)
 			w.note(&w.stored, string(answer.Body.Data))
 		}
@@ -183,7 +183,7 @@ func (w *world) await(a ask) Result {
 	}
 	var item *Item
 	if a.solo {
-		item = w.OpenPrivate(a.soloKey)
+		item = w.OpenPrivate(a.soloHash)
 	} else {
 		item = w.Open(sha256.Sum256([]byte(a.id)), a.fresh)
 	}

@@ -13,24 +13,24 @@ import (
 
 // Request says how to get an item.
 type Request struct {
-	// Form is set for a lookup that may go in a batch. Kind is then the Key of the request
+	// Form is set for a lookup that may go in a batch. Kind is then the Hash of the request
 	// without its Value, which all lookups in one batch have in common.
 	Form  *operation.BatchForm
-	Kind  Key
+	Kind  Hash
 	Value string
 	// Run makes the job of a group whose first item this is, and calls [Group.Finish].
 	Run func(context.Context, *Group)
-	// Store, if set, is given the item's answer with no charge in it, whether or not anybody
+	// Save, if set, is given the item's answer with no charge in it, whether or not anybody
 	// still waits. It runs on a goroutine of its own.
-	Store func(Attempt)
+	Save func(Attempt)
 }
 
 // Item is one distinct request. Its members are the callers who wait for it.
 type Item struct {
 	table   *Table
-	key     Key
+	hash    Hash
 	private bool
-	holders int // callers between Open and Close
+	users   int // callers between Open and Close
 
 	request Request
 	ctx     context.Context // of the member who brought request, for its values
@@ -47,9 +47,9 @@ type Item struct {
 	answer   Attempt
 	freeBody func() []byte // the answer's, with no charge in it
 	taken    bool          // by a member
-	// stored is nil unless request.Store was started, and is closed when that has returned.
-	stored  chan struct{}
-	storing bool
+	// saved is nil unless request.Save was started, and is closed when that has returned.
+	saved  chan struct{}
+	saving bool
 }
 
 // member is one caller who waits for an item.
@@ -66,16 +66,16 @@ type member struct {
 func (it *Item) Close() {
 	it.table.mu.Lock()
 	defer it.table.mu.Unlock()
-	it.holders--
+	it.users--
 	it.forgetIfOver()
 }
 
 // forgetIfOver makes the same request a new item from now on, if this one is answered or
 // unwanted. It stays until its answer is stored, so that no caller misses both it and the cache.
 func (it *Item) forgetIfOver() {
-	over := it.answered || it.holders == 0 && it.group == nil
-	if over && !it.storing && it.table.items[it.key] == it {
-		delete(it.table.items, it.key)
+	over := it.answered || it.users == 0 && it.group == nil
+	if over && !it.saving && it.table.items[it.hash] == it {
+		delete(it.table.items, it.hash)
 	}
 }
 
@@ -112,8 +112,8 @@ func (it *Item) locked(f func()) {
 func (it *Item) join(ctx context.Context, m *member, r Request) {
 	it.table.mu.Lock()
 	defer it.table.mu.Unlock()
-	if it.request.Store == nil {
-		it.request.Store = r.Store
+	if it.request.Save == nil {
+		it.request.Save = r.Save
 	}
 	if it.answered {
 		m.result.Billable = it.answer.Billable
@@ -136,7 +136,7 @@ func (it *Item) join(ctx context.Context, m *member, r Request) {
 	}
 }
 
-// leave takes m out, if it was only the end of ctx that woke it.
+// leave takes m out because ctx has ended, unless m has its result already.
 func (it *Item) leave(ctx context.Context, m *member) {
 	var cancelled *Group
 	it.locked(func() {
@@ -161,9 +161,9 @@ func (it *Item) leave(ctx context.Context, m *member) {
 // take returns the result of a member whose item was answered.
 func (it *Item) take(ctx context.Context, m *member) Result {
 	r := m.result
-	var stored <-chan struct{}
+	var saved <-chan struct{}
 	it.locked(func() {
-		r.Last, r.Merged, stored = it.answer, it.taken, it.stored
+		r.Last, r.Merged, saved = it.answer, it.taken, it.saved
 		it.taken = true
 	})
 	if r.Merged {
@@ -171,8 +171,8 @@ func (it *Item) take(ctx context.Context, m *member) Result {
 	} else {
 		r.Last.Body.Data, r.Credits = it.rebill(it.answer, it.owed), it.owed.Credits
 	}
-	if stored != nil { // a slow store must not cost the caller its answer
-		halt.Await(ctx, stored, halt.TimeLeft(m.Deadline)/2)
+	if saved != nil { // a slow store must not cost the caller its answer
+		halt.Await(ctx, saved, halt.TimeLeft(m.Deadline)/2)
 	}
 	return r
 }
@@ -226,10 +226,10 @@ func (it *Item) dismissStopped() {
 func (it *Item) deliver(a Attempt) {
 	it.answered, it.answer = true, a
 	it.freeBody = sync.OnceValue(func() []byte { return it.rebill(a, envelope.Bill{}) })
-	if it.request.Store != nil && a.Err == nil {
-		it.stored, it.storing = make(chan struct{}), true
-		it.table.storing++
-		go it.store(it.request.Store)
+	if it.request.Save != nil && a.Err == nil {
+		it.saved, it.saving = make(chan struct{}), true
+		it.table.saving++
+		go it.save(it.request.Save)
 	}
 	for _, m := range it.members {
 		m.close(time.Now(), nil)
@@ -239,15 +239,15 @@ func (it *Item) deliver(a Attempt) {
 	it.forgetIfOver()
 }
 
-func (it *Item) store(store func(Attempt)) {
+func (it *Item) save(save func(Attempt)) {
 	defer it.locked(func() {
-		it.storing = false
+		it.saving = false
 		it.forgetIfOver()
-		it.table.storing--
+		it.table.saving--
 		it.table.signalIfIdle()
-		close(it.stored)
+		close(it.saved)
 	})
 	free := it.answer
 	free.Body.Data = it.freeBody()
-	store(free)
+	guard(func() { save(free) }, logPanic)
 }

@@ -1,6 +1,6 @@
 // Package share keeps track of who waits for a job, and lets callers share one.
 //
-// A job is one call to the API, through all of its attempts. The root package makes it, and
+// A job gets one answer from the API, in one or more attempts. The root package makes it, and
 // sees its callers as a [Party]. There are two kinds of party:
 //
 //   - A [Lone] is one caller, who runs the job on its own goroutine.
@@ -103,17 +103,17 @@ type account struct {
 	Caller
 	result   Result
 	inFlight bool
-	changed  time.Time     // when inFlight last did, or the caller came
+	turned   time.Time     // when the present wait or attempt began
 	lastTook time.Duration // how long its last attempt was in flight
 }
 
-func newAccount(c Caller) account { return account{Caller: c, changed: c.Since} }
+func newAccount(c Caller) account { return account{Caller: c, turned: c.Since} }
 
 // noteSend ends a wait.
 func (a *account) noteSend(now time.Time) {
 	a.result.Sends++
-	a.result.Waited += now.Sub(a.changed)
-	a.inFlight, a.changed = true, now
+	a.result.Waited += now.Sub(a.turned)
+	a.inFlight, a.turned = true, now
 }
 
 // noteReturn begins a wait, if an attempt was in flight. Time in flight does not count
@@ -122,11 +122,11 @@ func (a *account) noteReturn(now time.Time, billable bool) {
 	if !a.inFlight {
 		return
 	}
-	a.lastTook = now.Sub(a.changed)
+	a.lastTook = now.Sub(a.turned)
 	if !a.SendBy.IsZero() {
 		a.SendBy = a.SendBy.Add(a.lastTook)
 	}
-	a.inFlight, a.changed = false, now
+	a.inFlight, a.turned = false, now
 	a.result.Billable = a.result.Billable || billable
 }
 
@@ -140,7 +140,7 @@ func (a *account) noteRetry(now time.Time, failed Attempt, r Retry) bool {
 // close ends the caller's wait, for a cause or with its answer.
 func (a *account) close(now time.Time, cause error) {
 	if !a.inFlight {
-		a.result.Waited += now.Sub(a.changed)
+		a.result.Waited += now.Sub(a.turned)
 	}
 	a.result.Cause = cause
 }

@@ -2,6 +2,8 @@ package share
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 )
 
@@ -9,8 +11,8 @@ import (
 // quota lets about 240 start within one attempt timeout.
 const maxAbandoned = 1000
 
-// Key is the hash of all that makes a request what it is.
-type Key [32]byte
+// Hash covers all that makes a request what it is.
+type Hash [32]byte
 
 // Table holds the items that are wanted now. The zero value is ready to use.
 type Table struct {
@@ -19,45 +21,45 @@ type Table struct {
 	RunToAnswer bool
 
 	mu        sync.Mutex // guards all items, groups and batchers too
-	items     map[Key]*Item
-	batchers  map[Key]*batcher
+	items     map[Hash]*Item
+	batchers  map[Hash]*batcher
 	abandoned map[*Group]bool
-	storing   int           // how many answers are being stored
+	saving    int           // how many answers are being stored
 	idle      chan struct{} // is closed when neither of those is left; nil unless Drain waits
 }
 
-// Open returns the item for the request with this key, which the caller must close. With
+// Open returns the item for the request with this hash, which the caller must close. With
 // fresh, it is not an item that has its answer already, or that its callers have abandoned.
-func (t *Table) Open(key Key, fresh bool) *Item {
+func (t *Table) Open(hash Hash, fresh bool) *Item {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	it := t.items[key]
+	it := t.items[hash]
 	if it == nil || fresh && (it.answered || it.group != nil && len(it.members) == 0) {
 		if t.items == nil {
-			t.items = map[Key]*Item{}
+			t.items = map[Hash]*Item{}
 		}
-		it = &Item{table: t, key: key}
-		t.items[key] = it
+		it = &Item{table: t, hash: hash}
+		t.items[hash] = it
 	}
-	it.holders++
+	it.users++
 	return it
 }
 
 // OpenPrivate returns an item for one caller, who must close it. Its response is left as it
-// came, for that caller to read. Unless key is zero, the item may be one that another caller
-// opened with that key, and has abandoned.
-func (t *Table) OpenPrivate(key Key) *Item {
+// came, for that caller to read. Unless hash is zero, the item may be one that another caller
+// opened with that hash, and has abandoned.
+func (t *Table) OpenPrivate(hash Hash) *Item {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for g := range t.abandoned {
 		for _, it := range g.items {
-			if it.private && it.key == key && key != (Key{}) && it.holders == 0 {
-				it.holders++
+			if it.private && it.hash == hash && hash != (Hash{}) && it.users == 0 {
+				it.users++
 				return it
 			}
 		}
 	}
-	return &Item{table: t, key: key, private: true, holders: 1}
+	return &Item{table: t, hash: hash, private: true, users: 1}
 }
 
 // HasAbandoned reports whether any job is running on with no caller.
@@ -68,7 +70,7 @@ func (t *Table) HasAbandoned() bool {
 }
 
 // Drain waits until no job is abandoned and no answer is being stored. If ctx ends first,
-// it cancels those jobs and returns ctx's error.
+// it cancels those jobs, and returns ctx's error once they have ended.
 func (t *Table) Drain(ctx context.Context) error {
 	t.mu.Lock()
 	if t.idle == nil {
@@ -87,16 +89,20 @@ func (t *Table) Drain(ctx context.Context) error {
 	}
 
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	for g := range t.abandoned {
+	cutOff := slices.Collect(maps.Keys(t.abandoned))
+	for _, g := range cutOff {
 		g.disband()
+	}
+	t.mu.Unlock()
+	for _, g := range cutOff {
+		<-g.finished
 	}
 	return ctx.Err()
 }
 
 // signalIfIdle wakes Drain if there is nothing left to wait for, and reports that.
 func (t *Table) signalIfIdle() bool {
-	if len(t.abandoned) > 0 || t.storing > 0 {
+	if len(t.abandoned) > 0 || t.saving > 0 {
 		return false
 	}
 	if t.idle != nil {
@@ -118,8 +124,8 @@ func (t *Table) abandon(g *Group) bool {
 	return true
 }
 
-// release notes that a group's job is not abandoned, or no longer.
-func (t *Table) release(g *Group) {
+// unabandon notes that a group's job is not abandoned, or no longer.
+func (t *Table) unabandon(g *Group) {
 	delete(t.abandoned, g)
 	t.signalIfIdle()
 }

@@ -92,11 +92,11 @@ func TestAnAbandonedJob(t *testing.T) {
 		want(t, w.call(ask{fresh: true}), "1.1s "+paid)
 		w.wantAsked(t, "", "")
 	})
-	inWorld(t, "of a private item is taken over by one caller, and only under its key", func(t *testing.T, w *world) {
+	inWorld(t, "of a private item is taken over by one caller, and only under its hash", func(t *testing.T, w *world) {
 		w.RunToAnswer = true
-		w.call(ask{solo: true, soloKey: Key{1}, cancelAfter: 100 * ms})()
-		other := w.call(ask{solo: true, soloKey: Key{2}})
-		first, second := w.call(ask{solo: true, soloKey: Key{1}}), w.call(ask{solo: true, soloKey: Key{1}})
+		w.call(ask{solo: true, soloHash: Hash{1}, cancelAfter: 100 * ms})()
+		other := w.call(ask{solo: true, soloHash: Hash{2}})
+		first, second := w.call(ask{solo: true, soloHash: Hash{1}}), w.call(ask{solo: true, soloHash: Hash{1}})
 		want(t, other, "1.1s "+paid)
 		want(t, first, "1s "+paid)
 		want(t, second, "1.1s "+paid)
@@ -118,6 +118,9 @@ func TestAnAbandonedJob(t *testing.T) {
 		defer cancel()
 		if err := w.Drain(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
+		}
+		if w.HasAbandoned() {
+			t.Error("Drain returned before the job had ended")
 		}
 		want(t, w.call(ask{}), "1.2s "+paid) // it does not join the job that was cut off
 		if err := w.Drain(t.Context()); err != nil || len(w.stored) > 0 {
