@@ -7,87 +7,233 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
 )
 
-// BatchForm is a lookup of one record that the API also offers for many at once.
+// BatchForm is how lookups of one record each can be made in one call. A lookup is a GET
+// with its value at the end of the path, or a POST with an array of one value in its body.
 type BatchForm struct {
 	// Max is the most values that one batch takes.
 	Max int
-	// Field is the member of a record that holds the value it was looked up by.
-	Field string
+	// Minimum is the least that a batch costs, if that is more than one record does.
+	Minimum float64
+	// IgnoresCase is true if values that differ only in case mean the same record.
+	IgnoresCase bool
 
-	single string // the path, up to the value
-	valid  *regexp.Regexp
-	params []string // the query parameters that both forms take
-	batch  string
-	// param carries the values of a GET. If it is empty, the batch is a POST of
-	// {"ids":[…]}, and its records are in data.items.
-	param string
+	valid *regexp.Regexp
+	// singlePath is a GET lookup's path up to the value, and params are the query parameters
+	// that both it and the operation at batchPath take. They are empty for a POST lookup, whose
+	// operation is its own batch form.
+	singlePath, batchPath string
+	params                []string
+	// A batch has its values in the query under param, or else in the body under array.
+	param, array string
+	// records is the member of data that lists the records, or empty if data itself does.
+	// field is the member of a record that holds its value, which the server may change if
+	// respells is true.
+	records, field string
+	respells       bool
 }
 
-var (
-	plainID       = regexp.MustCompile(`^[1-9][0-9]{0,23}$`)
-	plainUsername = regexp.MustCompile(`^\w{1,15}$`)
-	xParams       = []string{"expansions", "tweet.fields", "user.fields", "media.fields", "place.fields", "poll.fields"}
-
-	batchForms = []*BatchForm{
-		{100, "id", "/x/users/", plainID, xParams, "/x/users", "ids"},
-		{100, "username", "/x/users/by/username/", plainUsername, xParams, "/x/users/by", "usernames"},
-		{100, "id", "/x/tweets/", plainID, xParams, "/x/tweets", "ids"},
-		{20, "id", "/tiktok/videos/", plainID, nil, "/tiktok/videos/batch", ""},
+// Batchable returns the batch form of a lookup and the value that it looks up. rest is the
+// request without that value, which the lookups in one batch have in common. The form is nil
+// if there is none, or if the lookup is not plainly valid.
+func (r Request) Batchable() (form *BatchForm, value string, rest Request) {
+	form, rest = Lookup(r.Method, r.Path).batch, r
+	query, err := url.ParseQuery(r.Query)
+	if form == nil || err != nil {
+		return nil, "", r
 	}
-)
+	for name := range query {
+		if !slices.Contains(form.params, name) {
+			return nil, "", r
+		}
+	}
+	if form.singlePath == "" {
+		value, rest.Body = form.cutArray(r.Body)
+	} else if len(r.Body) == 0 {
+		value, rest.Path = strings.TrimPrefix(r.Path, form.singlePath), form.singlePath
+	}
+	if !form.valid.MatchString(value) {
+		return nil, "", r
+	}
+	return form, value, rest
+}
 
-// Batchable returns the batch form of a single lookup, and the value that it looks
-// up. The form is nil if there is none, or if the lookup is not plainly valid.
-func Batchable(method, path, query string) (*BatchForm, string) {
-	for _, f := range batchForms {
-		value, ok := strings.CutPrefix(path, f.single)
-		if !ok || method != http.MethodGet || !f.valid.MatchString(value) {
+// cutArray returns the one value of a body's array, or "", and the body without that array.
+func (f *BatchForm) cutArray(body []byte) (value string, rest []byte) {
+	values := gjson.GetBytes(body, f.array)
+	if !json.Valid(body) || !values.IsArray() || len(values.Array()) != 1 {
+		return "", nil
+	}
+	value = values.Array()[0].Str
+	rest, err := sjson.DeleteBytes(body, f.array)
+	// A second array, or text that did not decode, would not survive the way into a batch.
+	if err != nil || gjson.GetBytes(rest, f.array).Exists() || strings.ContainsRune(value, unicode.ReplacementChar) {
+		return "", nil
+	}
+	return strings.Clone(value), rest
+}
+
+// Request returns the call that looks values up, in the manner of lookup. For one value, that
+// is a lookup itself.
+func (f *BatchForm) Request(lookup Request, values []string) Request {
+	r := lookup
+	switch {
+	case f.singlePath == "":
+		r.Body, _ = sjson.SetBytes(lookup.Body, f.array, values) // it is a JSON object
+	case len(values) == 1:
+		r.Path = f.singlePath + values[0]
+	case f.param == "":
+		r.Method, r.Path = http.MethodPost, f.batchPath
+		r.Body, _ = json.Marshal(map[string][]string{f.array: values}) // strings always encode
+	default:
+		r.Path = f.batchPath
+		r.Query = strings.TrimSuffix(f.param+"="+strings.Join(values, ",")+"&"+lookup.Query, "&")
+	}
+	return r
+}
+
+// Reply is the data of a batch's answer, taken apart.
+type Reply struct {
+	form *BatchForm
+	// Records holds the record for each value that was asked for, or nil if there is none.
+	Records []json.RawMessage
+	// Strays is true if there was also a record that goes with no value.
+	Strays bool
+	// frame is the data of a POST lookup's answer, with no record in it.
+	frame []byte
+}
+
+// ReadReply matches the records in data, which is valid JSON, with the values that a batch
+// asked for. It reports false if data has another shape.
+func (f *BatchForm) ReadReply(data []byte, values []string) (Reply, bool) {
+	list := gjson.ParseBytes(data)
+	if f.records != "" {
+		list = list.Get(f.records)
+	}
+	if !list.IsArray() {
+		return Reply{}, false
+	}
+	r := Reply{form: f, Records: make([]json.RawMessage, len(values))}
+	r.Strays = f.match(values, list.Array(), r.Records)
+	if f.singlePath == "" {
+		r.frame, _ = sjson.SetRawBytes(data, f.records, []byte("[]"))
+		if gjson.GetBytes(r.frame, f.array).Exists() { // it repeats all the callers' values
+			r.frame, _ = sjson.SetRawBytes(r.frame, f.array, []byte("[]"))
+		}
+	}
+	return r, true
+}
+
+// match fills matched with each value's record, and reports whether any record is a stray.
+func (f *BatchForm) match(values []string, records []gjson.Result, matched []json.RawMessage) (strays bool) {
+	asked := make(map[string][]int, len(values))
+	for i, value := range values {
+		asked[f.Fold(value)] = append(asked[f.Fold(value)], i)
+	}
+	// leftOver holds the other records, and the values that have none, by their rough spelling.
+	type candidates struct {
+		records []gjson.Result
+		values  []int
+		stray   bool // one of the records is for no value, and not just a second for one
+	}
+	leftOver := map[string]*candidates{}
+	of := func(value string) *candidates {
+		spelling := roughly(value)
+		if leftOver[spelling] == nil {
+			leftOver[spelling] = new(candidates)
+		}
+		return leftOver[spelling]
+	}
+	for _, record := range records {
+		value := f.valueOf(record)
+		places := asked[f.Fold(value)]
+		if len(places) == 0 || matched[places[0]] != nil {
+			c := of(value)
+			c.records, c.stray = append(c.records, record), c.stray || len(places) == 0
 			continue
 		}
-		params, err := url.ParseQuery(query)
-		for name := range params {
-			ok = ok && slices.Contains(f.params, name)
-		}
-		if ok && err == nil {
-			return f, value
+		for _, i := range places {
+			matched[i] = json.RawMessage(record.Raw)
 		}
 	}
-	return nil, ""
-}
-
-// Request returns the call that looks values up: the single one if there is one value.
-func (f *BatchForm) Request(values []string, query string) (method, path, fullQuery string, body []byte) {
-	switch {
-	case len(values) == 1:
-		return http.MethodGet, f.single + values[0], query, nil
-	case f.param == "":
-		body, _ = json.Marshal(map[string][]string{"ids": values}) // strings always encode
-		return http.MethodPost, f.batch, query, body
+	for i, value := range values {
+		if matched[i] == nil && f.respells {
+			c := of(value)
+			c.values = append(c.values, i)
+		}
 	}
-	return http.MethodGet, f.batch, strings.TrimSuffix(f.param+"="+strings.Join(values, ",")+"&"+query, "&"), nil
-}
-
-// Records returns the records in the data of a batch's answer, or false if the data
-// has another shape.
-func (f *BatchForm) Records(data json.RawMessage) (records []json.RawMessage, ok bool) {
-	if f.param == "" {
-		var list struct{ Items []json.RawMessage }
-		err := json.Unmarshal(data, &list)
-		return list.Items, err == nil && list.Items != nil
+	for spelling, c := range leftOver {
+		if spelling != "" && len(c.records) == 1 && len(c.values) == 1 {
+			matched[c.values[0]] = json.RawMessage(c.records[0].Raw)
+		} else {
+			strays = strays || c.stray
+		}
 	}
-	err := json.Unmarshal(data, &records)
-	return records, err == nil
+	return strays
 }
 
-// ValueOf returns the value that a record is looked up by, or "".
-func (f *BatchForm) ValueOf(record json.RawMessage) string {
-	value := gjson.GetBytes(record, f.Field)
+func (f *BatchForm) valueOf(record gjson.Result) string {
+	value := record.Get(f.field)
 	if value.Type == gjson.Number { // as a few ids are
 		return value.Raw
 	}
 	return value.Str
+}
+
+// Fold returns the one spelling of all the values that mean the same record as value.
+func (f *BatchForm) Fold(value string) string {
+	if f.IgnoresCase {
+		return strings.ToLower(value)
+	}
+	return value
+}
+
+// roughly keeps only a value's letters and digits, in lower case.
+func roughly(value string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) || unicode.IsMark(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, value)
+}
+
+// Frame is what a lookup's answer takes from its batch besides its record.
+type Frame struct {
+	form *BatchForm
+	data []byte
+}
+
+// Frame returns r without its records.
+func (r Reply) Frame() Frame { return Frame{r.form, r.frame} }
+
+// Data returns the data that a lookup of value would have got alone, if the API has this
+// record for it. With a nil record it returns nil for a lookup that would have got a 404.
+func (f Frame) Data(value string, record json.RawMessage) json.RawMessage {
+	if f.form.singlePath != "" {
+		return record
+	}
+	data := f.data
+	if gjson.GetBytes(data, f.form.array).Exists() {
+		data, _ = sjson.SetBytes(data, f.form.array, []string{value}) // it is a JSON object
+	}
+	data, _ = sjson.SetRawBytes(data, f.form.records, slices.Concat([]byte("["), record, []byte("]")))
+	return data
+}
+
+// Exists tells what the answer to a lookup shows about its record. known is false if that is nothing.
+func (f *BatchForm) Exists(status int, body []byte) (exists, known bool) {
+	switch {
+	case status != http.StatusOK:
+		return false, status == http.StatusNotFound
+	case f.singlePath != "":
+		return true, true
+	}
+	results := gjson.GetBytes(body, "data."+f.records)
+	return len(results.Array()) > 0, results.IsArray()
 }

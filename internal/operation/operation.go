@@ -1,24 +1,51 @@
-// Package operation is the table of what the library knows about the API's
-// operations.
+// Package operation is the table of what the library knows about the API's operations:
+// their prices, page sizes, paging and batch forms, and which of them give samples.
 package operation
 
 import (
-	"encoding/json"
 	"strings"
+	"sync"
+
+	"github.com/tidwall/gjson"
 )
 
-// Facts describes one operation. The zero value fits most operations, and is
-// assumed for those that the table does not list.
+// Request is a request to the API. Its Path is escaped and relative to the base URL.
+type Request struct {
+	Method, Path, Query string
+	Body                []byte
+}
+
+// Facts describes one operation. The zero value is assumed for those that the table does
+// not list.
 type Facts struct {
 	// Unpaged is true for a POST that has data.results but takes no offset, so
 	// that its one answer is all there is.
 	Unpaged bool
-	// Samples is true for an operation that people repeat to get another answer.
-	Samples bool
-	// SamplesWith names a member of the body that makes the operation such a one.
-	SamplesWith string
+	// Page is zero if the operation is not known to take a page size.
+	Page PageSize
+	// Tariff is zero if the operation is free, or if its price is not known.
+	Tariff Tariff
 
+	free bool
+	// single is true if it returns one record. list names a parameter for each of whose
+	// values it returns one.
+	single bool
+	list   string
+	batch  *BatchForm
+	// samples is true for an operation that people repeat to get another answer. samplesWith
+	// names a member of the body that makes the operation such a one.
+	samples      bool
+	samplesWith  string
 	cursorParams []string
+	pattern      string // that matched
+}
+
+// PageSize is how an operation is told how many rows to return.
+type PageSize struct {
+	// Param is in a GET's query, or in a POST's body.
+	Param string
+	// Default is 0 if it is not known.
+	Default, Most int
 }
 
 // CursorParams returns the query parameter in which a GET takes its cursor,
@@ -31,57 +58,61 @@ func (f Facts) CursorParams() []string {
 	return f.cursorParams
 }
 
-var unpaged, samples = Facts{Unpaged: true}, Facts{Samples: true}
+// byPlatform is the table with one pattern to a row, under the patterns' first segments.
+var byPlatform = sync.OnceValue(func() map[string][]row {
+	rows := map[string][]row{}
+	for _, r := range table {
+		for pattern := range strings.FieldsSeq(r.patterns) {
+			platform, _, _ := strings.Cut(pattern, "/")
+			r.facts.pattern = pattern
+			rows[platform] = append(rows[platform], row{r.method, pattern, r.facts})
+		}
+	}
+	return rows
+})
 
-// table is searched in order. A path that ends in * matches as a prefix, and an empty
-// method matches any.
-var table = []struct {
-	method, path string
-	facts        Facts
-}{
-	{"GET", "x/*", Facts{cursorParams: []string{"pagination_token", "next_token", "cursor"}}},
-
-	{"", "geo/answers", samples},
-	{"", "tiktok/feed/recommended", samples},
-	{"", "instagram/explore", samples},
-	{"", "instagram/reels/recommended", samples},
-	{"", "reddit/feed/home", samples},
-
-	{"POST", "events/search", unpaged},
-	{"POST", "hotels/search", unpaged},
-	{"POST", "local/search", unpaged},
-	{"POST", "maps/search", unpaged},
-	{"POST", "news/search", unpaged},
-	{"", "geo/serp", Facts{Unpaged: true, Samples: true}},
-	{"POST", "geo/keywords/search-volume", unpaged},
-	{"POST", "geo/mentions/cross-aggregated-metrics", unpaged},
-	{"POST", "geo/mentions/top-domains", unpaged},
-	{"POST", "geo/mentions/top-pages", unpaged},
-	{"", "seo/serp", Facts{Unpaged: true, SamplesWith: "include_ai_overview"}},
-	{"POST", "seo/backlinks/bulk-*", unpaged},
-	{"POST", "seo/competitors/bulk-traffic", unpaged},
-	{"POST", "seo/competitors/domain-rank-overview", unpaged},
-	{"POST", "seo/competitors/historical-bulk-traffic", unpaged},
-	{"POST", "seo/competitors/historical-rank-overview", unpaged},
-	{"POST", "seo/competitors/historical-serps", unpaged},
-	{"POST", "seo/keywords/autocomplete", unpaged},
-	{"POST", "seo/keywords/difficulty", unpaged},
-	{"POST", "seo/keywords/history", unpaged},
-	{"POST", "seo/keywords/intent", unpaged},
-	{"POST", "seo/keywords/overview", unpaged},
+// Lookup returns the facts about an operation. The path is relative to the
+// API's base URL, with or without its first slash, and has no query.
+func Lookup(method, path string) Facts {
+	path = strings.Trim(path, "/")
+	platform, _, _ := strings.Cut(path, "/")
+	rows := byPlatform()[platform]
+	for i := range rows {
+		if r := &rows[i]; (r.method == method || r.method == "") && matches(r.patterns, path) {
+			return r.facts
+		}
+	}
+	return Facts{}
 }
 
-// IsSample reports whether a request is one that people repeat to get another answer,
-// so that no two of them are the same.
-func IsSample(method, path, query string, body []byte) bool {
-	f := Lookup(method, path)
-	if f.SamplesWith == "" {
-		return f.Samples
+func matches(pattern, path string) bool {
+	if prefix, ok := strings.CutSuffix(pattern, "*"); ok {
+		return strings.HasPrefix(path, prefix)
 	}
-	var members map[string]json.RawMessage
-	_ = json.Unmarshal(body, &members) // any other body has no such member
-	value := string(members[f.SamplesWith])
-	return value != "" && value != "false" && value != "null" || strings.Contains(query, f.SamplesWith)
+	for want := range strings.SplitSeq(pattern, "/") {
+		var segment string
+		segment, path, _ = strings.Cut(path, "/")
+		isID := want == "{id}" && strings.Trim(segment, "0123456789") == ""
+		isName := want == "{name}" && segment != "search"
+		if segment == "" || segment != want && !isID && !isName {
+			return false
+		}
+	}
+	return path == ""
+}
+
+// IsSample reports whether r is a request that people repeat to get another answer,
+// so that no two of them are the same.
+func (r Request) IsSample() bool {
+	f := Lookup(r.Method, r.Path)
+	if f.samplesWith == "" {
+		return f.samples
+	}
+	switch gjson.GetBytes(r.Body, f.samplesWith).Type {
+	case gjson.Null, gjson.False:
+		return strings.Contains(r.Query, f.samplesWith)
+	}
+	return true
 }
 
 // Family names the operations that take about as long as each other: those whose paths
@@ -93,17 +124,4 @@ func Family(path string) string {
 		return path[:len(path)-len(rest)+i]
 	}
 	return path
-}
-
-// Lookup returns the facts about an operation. The path is relative to the
-// API's base URL, with or without its first slash, and has no query.
-func Lookup(method, path string) Facts {
-	path = strings.Trim(path, "/")
-	for _, row := range table {
-		prefix, isPrefix := strings.CutSuffix(row.path, "*")
-		if (row.method == method || row.method == "") && (path == row.path || isPrefix && strings.HasPrefix(path, prefix)) {
-			return row.facts
-		}
-	}
-	return Facts{}
 }
