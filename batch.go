@@ -1,7 +1,6 @@
 package unifapi
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -24,12 +23,17 @@ import (
 //	GET /x/tweets/{id}                   100
 //	GET /tiktok/videos/{id}              20
 //
+// So do POSTs with an array of one keyword or target, on the 14 operations that take 700 or
+// 1,000 independent values, such as /seo/keywords/overview and /seo/backlinks/bulk-ranks. That
+// also saves their minimum of 10 to 500 credits a call. [Inspect] tells what can be batched.
+//
 // Identical requests of any operation that wait or are in flight together go once.
 //
 // Each caller still gets a response of its own, shaped like the single call's, with its
-// share of the bill. The responses are read into memory, up to 64 MiB. A lookup waits 20 ms
-// for others to join it, or up to a second while another batch is under way. A record that
-// does not exist is asked for two or three times before its caller gets the 404.
+// portion of the bill. The responses are read into memory, up to 64 MiB. A lookup waits 20 ms
+// for others to join it, or longer while another batch is under way. A record that does not
+// exist is asked for at least twice. A batch that meets a 5xx of the API's own is tried again
+// in halves, so that one bad record fails alone.
 //
 // How the vendor's batches behave could not be checked against the live service. The
 // client allows for batches that leave records out, reorder them or fail as a whole.
@@ -53,7 +57,7 @@ var tellingHeaders = append([]string{"Accept", "Accept-Language"}, apikey.Header
 type identity struct {
 	// repeatable is true if an identical request's answer would do for this one.
 	repeatable bool
-	// hash is the same for identical requests. cacheHash differs from it only on the spare key.
+	// hash is the same for requests that can be merged, and cacheHash names the answer in a cache.
 	hash, cacheHash share.Hash
 	// form is set for a lookup that may go in a batch with others of its kind.
 	form  *operation.BatchForm
@@ -64,13 +68,12 @@ type identity struct {
 // identify returns the identity of c's request, which has this body.
 func (c call) identify(body []byte) identity {
 	req := c.req
-	method := cmp.Or(req.Method, http.MethodGet)
-	path, inAPI := c.origin.operationPath(req.URL)
-	if !inAPI || method != http.MethodGet && method != http.MethodPost || oneOfAKind(req.Header) {
+	r, inAPI := c.origin.operationRequest(req, body)
+	if !inAPI || r.Method != http.MethodGet && r.Method != http.MethodPost || oneOfAKind(req.Header) || r.IsSample() {
 		return identity{}
 	}
-	spelled, err := canonical.Spell(method, req.URL.String(), body)
-	if err != nil || operation.IsSample(method, path, req.URL.RawQuery, body) {
+	spelled, err := canonical.Spell(r.Method, req.URL.String(), body)
+	if err != nil {
 		return identity{}
 	}
 	id := identity{repeatable: true, hash: requestHash(c.key.id, spelled, req)}
@@ -78,13 +81,16 @@ func (c call) identify(body []byte) identity {
 	if c.owner != c.key.id {
 		id.cacheHash = requestHash(c.owner, spelled, req)
 	}
-	if c.batching && len(body) == 0 {
-		id.form, id.value = operation.Batchable(method, path, req.URL.RawQuery)
+	if !c.batching {
+		return id
 	}
-	if id.form != nil {
-		spelled[canonical.Path] = strings.TrimSuffix(path, id.value)
-		id.kind = requestHash(c.key.id, spelled, req)
+	form, value, rest := r.Batchable()
+	if form == nil {
+		return id
 	}
+	spelled[canonical.Path], spelled[canonical.Body] = rest.Path, canonical.SpellBody(rest.Body)
+	id.form, id.value, id.kind = form, value, requestHash(c.key.id, spelled, req)
+	id.hash = sha256.Sum256(append(id.kind[:], form.Fold(value)...))
 	return id
 }
 
@@ -132,6 +138,11 @@ type RequestInfo struct {
 	Sample bool
 	// BatchSize is how many such requests can go in one call under [WithBatching].
 	BatchSize int
+	// Price is the most that the request can cost as a call of its own, in credits, by the
+	// vendor's prices of June 2026. If PriceKnown is false it is 1,000, the most that any
+	// documented call costs.
+	Price      float64
+	PriceKnown bool
 }
 
 // Inspect describes the request that [Get] or [Post] would make, for a job that plans
@@ -152,8 +163,10 @@ func Inspect(path string, query url.Values, body []byte) (RequestInfo, error) {
 	}
 	path, rawQuery := spelled[canonical.Path], spelled[canonical.Query]
 	info.Hash = sha256.Sum256(fmt.Appendf(nil, "%s %s?%s\n%s", method, path, rawQuery, spelled[canonical.Body]))
-	info.Sample = operation.IsSample(method, path, rawQuery, body)
-	if form, _ := operation.Batchable(method, path, rawQuery); form != nil {
+	r := operation.Request{Method: method, Path: path, Query: rawQuery, Body: body}
+	quote := r.Quote()
+	info.Sample, info.Price, info.PriceKnown = r.IsSample(), quote.Price(), quote.Known()
+	if form, _, _ := r.Batchable(); form != nil {
 		info.BatchSize = form.Max
 	}
 	return info, nil

@@ -94,7 +94,7 @@ func (c call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt, 
 
 // cacheable reports whether a response is the server's own, sound and complete.
 func cacheable(a share.Attempt) bool {
-	if a.Body.Err != nil || a.Inferred || a.Capped && envelope.HoldsRows(a.Body.Data) {
+	if a.Body.Err != nil || a.Inferred || a.CutBy != "" {
 		return false
 	}
 	e, err := envelope.Decode[json.RawMessage](a.Body.Data)

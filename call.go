@@ -120,7 +120,7 @@ func (c call) awaitShared(id identity, body []byte) outcome {
 	if hit.Response != nil {
 		return outcome{Result: share.Result{Last: hit}, shared: true, cached: true}
 	}
-	r := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Save: save}
+	r := share.Request{Form: id.form, Kind: id.kind, Value: id.value, Save: save, SaveAs: id.cacheHash}
 	r.Run = c.detachedJob(body, id.form, true)
 	return outcome{Result: item.Await(ctx, c.caller(), r), shared: true}
 }
@@ -208,10 +208,10 @@ func afterFailure(cause, last error) error {
 func (c call) respond(o outcome) *http.Response {
 	resp, body := o.Last.Response, o.Last.Body
 	switch {
-	case o.Last.Cut: // it reads as a page that the balance cut short, so that no reader takes it for whole
+	case o.Last.CutBy != "": // it reads as a page that the balance cut short, so that no reader takes it for whole
 		body.Data = envelope.MarkTruncated(body.Data)
 		resp = body.Response(resp.StatusCode, resp.Header)
-		resp.Header.Set(cutHeader, "1")
+		resp.Header.Set(cutHeader, o.Last.CutBy)
 	case o.shared:
 		resp = body.Response(resp.StatusCode, resp.Header)
 	}

@@ -70,22 +70,41 @@ func (e *DeadlineError) Unwrap() error { return context.DeadlineExceeded }
 func (e *DeadlineError) Timeout() bool { return true }
 
 // ErrTruncated reports that the balance ran out and a page is incomplete. The
-// rows that were paid for are returned with it, or yielded before it. If it was a
-// [Meter] that cut the page, the error also matches [ErrSpendLimit].
+// rows that were paid for are returned with it, or yielded before it. It also matches a page
+// that a [Meter]'s cap may have cut. If the meter's limit set that cap, the error
+// matches [ErrSpendLimit] too.
 var ErrTruncated = errors.New("unifapi: the balance ran out, so the page is incomplete")
+
+// cutHeader marks a response whose page may have been cut by its cap.
+const cutHeader = "X-Unifapi-Cut-By-Spend-Limit"
 
 // truncationError is the error that comes with a page that was cut short.
 func truncationError(resp *http.Response) error {
-	if resp.Header.Get(cutHeader) != "" {
-		return cutByLimit{}
+	if bound := resp.Header.Get(cutHeader); bound != "" {
+		return cutError(bound)
 	}
 	return ErrTruncated
 }
 
-type cutByLimit struct{}
+// cutError reports a page that may have been cut by a cap with this bound.
+type cutError capBound
 
-func (cutByLimit) Error() string   { return ErrSpendLimit.Error() + ", so the page may be incomplete" }
-func (cutByLimit) Unwrap() []error { return []error{ErrSpendLimit, ErrTruncated} }
+func (e cutError) Error() string {
+	cause := ErrSpendLimit.Error()
+	switch capBound(e) {
+	case byPerCall:
+		cause = "unifapi: the call cost all that Meter.PerCall allows"
+	case byPrice:
+		cause = "unifapi: the call cost ten times its known price, which was its cap"
+	case byRequest:
+		cause = "unifapi: the call cost all that its " + maxCreditsHeader + " allows"
+	}
+	return cause + ", so the page may be incomplete"
+}
+
+func (e cutError) Is(target error) bool {
+	return target == ErrTruncated || target == ErrSpendLimit && capBound(e) == byLimit
+}
 
 // RetryAfter tells how long to wait before making a failed call again. It
 // reports true for a 429, for any other [*Error] that came with Retry-After,

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -70,10 +68,20 @@ func (a attempt) readBill() (bill envelope.Bill, billable bool) {
 	return bill, status != http.StatusTooManyRequests || bill.Lost || bill.Credits > 0
 }
 
+// mayBeOneRecordsFault reports a 5xx of the API's own, or a data source's 429. A gateway's
+// error is not one, and may have been billed in full.
+func (a attempt) mayBeOneRecordsFault() bool {
+	status := a.Response.StatusCode
+	if status == http.StatusTooManyRequests {
+		return a.answer.Quota.Remaining > 0
+	}
+	return status >= 500 && envelope.IsOwnError(a.Body.Data)
+}
+
 // sendOnce sends the request, when the quota and the spend limit allow. repeatOf is the
 // dropped request that it repeats, or nil. An error means that no attempt could be made.
 func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
-	reserve, err := j.meter.reserveFor(j.req.Header, j.form != nil)
+	reserve, err := j.newReserve()
 	if err != nil {
 		return attempt{}, err
 	}
@@ -91,9 +99,12 @@ func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 	if resp == nil {
 		return a, nil
 	}
-	a.Capped = reserve.usedUp(a.Bill)
-	a.Cut = a.Capped && reserve.lowered() && a.Body.Err == nil && envelope.HoldsRows(a.Body.Data)
-	if resp.StatusCode == http.StatusPaymentRequired && reserve.lowered() {
+	a.Divisible = j.form != nil && a.mayBeOneRecordsFault() && a.answer.Wait <= j.maxHold
+	a.NotBefore = a.ended.Add(max(a.answer.Wait, 0))
+	if isSuccess(resp.StatusCode) && a.Body.Err == nil && reserve.mayHaveCut(a.Body.Data, a.Bill) {
+		a.CutBy = string(reserve.bound)
+	}
+	if resp.StatusCode == http.StatusPaymentRequired && reserve != nil && reserve.bound == byLimit {
 		wire.Close(resp.Body)
 		refusal := newError(resp, a.Body, j.key.addTo(j.req.Header))
 		a.Response = nil
@@ -159,13 +170,12 @@ func (j *job) slotRequest(lane *gate.Lane, reserve *reserve) gate.Request {
 // build returns the request for the callers who are still there, now that it has its slot.
 // A batch asks for no more records than its reserve pays for.
 func (j *job) build(exchange *wire.Exchange, reserve *reserve) (http.Request, error) {
-	req, most := *j.req, math.MaxInt32
+	req := *j.req
 	req.Header, req.RequestURI = j.key.addTo(req.Header), ""
+	values, err := j.party.Sending(exchange, reserve.applyTo(req.Header))
 	if reserve != nil {
-		req.Header.Set(maxCreditsHeader, strconv.FormatFloat(reserve.cap, 'f', -1, 64))
-		most = int(min(reserve.cap, math.MaxInt32))
+		reserve.sizeUp()
 	}
-	values, err := j.party.Sending(exchange, most)
 	switch {
 	case err != nil:
 	case j.form != nil:
@@ -178,15 +188,16 @@ func (j *job) build(exchange *wire.Exchange, reserve *reserve) (http.Request, er
 
 // askFor makes a lookup's request into the one that looks all of values up.
 func (j *job) askFor(values []string, req *http.Request) {
-	u, base := *req.URL, &j.origin.base
-	method, path, query, body := j.form.Request(values, u.RawQuery)
-	u.Path, u.RawPath, u.RawQuery = base.Path+path, base.EscapedPath()+path, query
-	req.Method, req.URL = method, &u
-	if body != nil {
+	body, _ := wire.CopyBody(j.req) // it is in memory
+	lookup, _ := j.origin.operationRequest(j.req, body)
+	r, u, base := j.form.Request(lookup, values), *req.URL, &j.origin.base
+	u.Path, u.RawPath, u.RawQuery = base.Path+r.Path, base.EscapedPath()+r.Path, r.Query
+	req.Method, req.URL = r.Method, &u
+	wire.SetBody(req, r.Body)
+	if len(r.Body) > 0 {
 		req.Header.Set("Content-Type", "application/json")
-		wire.SetBody(req, body)
 	}
-	j.method, j.path = method, u.RawPath
+	j.method, j.path = r.Method, u.RawPath
 }
 
 // needsBody reports whether resp's body is read into memory. A failure's always is, since it

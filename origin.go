@@ -1,6 +1,7 @@
 package unifapi
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/apikey"
+	"github.com/unifapi/unifapi/internal/operation"
 )
 
 // origin is where the API lives: the only place that the key is sent to.
@@ -58,9 +60,14 @@ func (o *origin) contains(u *url.URL) bool {
 	return u.Host == o.base.Host || strings.EqualFold(u.Hostname(), o.host) && portOf(u) == o.port
 }
 
-// operationPath returns u's path below the base URL, or false if it lies elsewhere.
-func (o *origin) operationPath(u *url.URL) (string, bool) {
-	return strings.CutPrefix(u.EscapedPath(), o.base.EscapedPath())
+// operationRequest describes req, which has this body. It reports false, and describes no
+// operation, if req's path is not below the base URL.
+func (o *origin) operationRequest(req *http.Request, body []byte) (operation.Request, bool) {
+	path, ok := strings.CutPrefix(req.URL.EscapedPath(), o.base.EscapedPath())
+	if !ok {
+		return operation.Request{}, false
+	}
+	return operation.Request{Method: cmp.Or(req.Method, http.MethodGet), Path: path, Query: req.URL.RawQuery, Body: body}, true
 }
 
 func hostless(u *url.URL) bool {

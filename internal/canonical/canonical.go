@@ -60,7 +60,7 @@ func Spell(method, rawURL string, body []byte) (Request, error) {
 		Origin: u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort),
 		Path:   strings.Join(segments, "/"),
 		Query:  respellQuery(u.RawQuery),
-		Body:   respellBody(body),
+		Body:   SpellBody(body),
 	}, nil
 }
 
@@ -86,9 +86,9 @@ func respell(s string, unescape func(string) (string, error), escape func(string
 	return escape(text)
 }
 
-// respellBody spells a large body as its hash, to keep no copy of it. A body that
+// SpellBody is the Body of [Spell]. It spells a large body as its hash, to keep no copy. One that
 // looks like such a spelling is hashed too, so that it cannot pass for another.
-func respellBody(body []byte) string {
+func SpellBody(body []byte) string {
 	const prefix = "sha256:"
 	if len(body) > maxRespelled || bytes.HasPrefix(body, []byte(prefix)) {
 		return fmt.Sprintf("%s%x", prefix, sha256.Sum256(body))

@@ -13,7 +13,7 @@ func TestOneSpellingForEachMeaning(t *testing.T) {
 	}
 	large := strings.Repeat("a", maxRespelled+1)
 	bodies := [][]string{
-		{large}, {large + "b"}, {respellBody([]byte(large))},
+		{large}, {large + "b"}, {SpellBody([]byte(large))},
 		{`{"a":2}`, ` {"\u0061": 2.0}`}, {`{"a":1,"a":2}`}, {`{"a":3,"\u0061":2}`}, {`[{"a":2}]`}, {`[{"a":1,"a":2}]`},
 		{`{"a":":\"","b":1}`, `{"b":1,"a":"\u003a\""}`},
 		{`"\ufffd"`, "\"\uFFFD\""}, {`"\ud800"`}, {`"\udc00"`}, {`"\ud800\u0041"`}, {`"\ufffdA"`},

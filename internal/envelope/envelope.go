@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 )
 
@@ -16,6 +17,29 @@ type Billing struct {
 	BalanceRemaining      float64 `json:"balance_remaining"`
 	CreditsRequired       float64 `json:"credits_required,omitempty"`
 	TruncatedDueToBalance bool    `json:"truncated_due_to_balance"`
+}
+
+// UnmarshalJSON reads records_charged in any spelling of a whole number.
+func (b *Billing) UnmarshalJSON(text []byte) error {
+	type plain Billing
+	fields := struct {
+		*plain
+		Records *Count `json:"records_charged"`
+	}{(*plain)(b), (*Count)(&b.RecordsCharged)}
+	return json.Unmarshal(text, &fields)
+}
+
+// Count is a whole number, which JSON may also spell as 100.0 or 1e2.
+type Count int
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (c *Count) UnmarshalJSON(text []byte) error {
+	var n float64
+	if err := json.Unmarshal(text, &n); err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 {
+		return fmt.Errorf("the count %.30s is not a whole number", text)
+	}
+	*c = Count(n)
+	return nil
 }
 
 // Pagination says whether more pages follow.

@@ -48,7 +48,7 @@ func ReadBill(status int, body []byte, whole bool) (b Bill) {
 			return b
 		}
 	}
-	ownError := status/100 != 2 && gjson.GetBytes(body, "error.type").Type == gjson.String
+	ownError := status/100 != 2 && IsOwnError(body)
 	free := ownError || status/100 == 3 || status == http.StatusTooManyRequests
 	b.Lost = !free || !whole || bytes.Contains(body, []byte("credits_charged"))
 	return b
@@ -61,10 +61,17 @@ func number(r gjson.Result) (float64, bool) {
 	return r.Num, true
 }
 
-// HoldsRows reports whether body is a page or a batch, which can be cut short, and not a
-// single record.
-func HoldsRows(body []byte) bool {
+// CountRows returns how many rows body has, and reports whether it is a page or a batch at
+// all, and not a single record.
+func CountRows(body []byte) (rows int, ok bool) {
 	data := gjson.GetBytes(body, "data")
-	return data.IsArray() || data.Get("results").IsArray() || data.Get("items").IsArray() ||
-		gjson.GetBytes(body, "billing.records_charged").Int() > 1
+	for _, list := range []gjson.Result{data, data.Get("results"), data.Get("items")} {
+		if list.IsArray() {
+			return int(list.Get("#").Int()), true
+		}
+	}
+	return 0, false
 }
+
+// IsOwnError reports whether body is one of the API's errors, and not a gateway's.
+func IsOwnError(body []byte) bool { return gjson.GetBytes(body, "error.type").Type == gjson.String }

@@ -3,6 +3,8 @@ package paging
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/unifapi/unifapi/internal/envelope"
 )
 
 // Post is the listing of a POST operation whose rows are of type T. It pages by offset, or
@@ -16,7 +18,7 @@ type Post[T any] struct {
 	start, here position
 	// total is the highest total that any page stated. If a later page states a lower one,
 	// the rows that were promised earlier are still expected.
-	total *int
+	total *envelope.Count
 	// reached is the offset after the last page. If the listing began at the
 	// caller's token, it is unknownOffset until the server states an offset.
 	reached int
@@ -24,9 +26,9 @@ type Post[T any] struct {
 
 // PostData is the data in the answer of a POST operation.
 type PostData[T any] struct {
-	Results []T  `json:"results"`
-	Total   *int `json:"total_count"`
-	Offset  *int `json:"offset"`
+	Results []T             `json:"results"`
+	Total   *envelope.Count `json:"total_count"`
+	Offset  *envelope.Count `json:"offset"`
 	pageTokens
 }
 
@@ -72,7 +74,7 @@ func (l *Post[T]) Step(data *PostData[T], hasMore bool, body []byte) (s Step, ok
 		_ = json.Unmarshal(body, &answer) // it has been decoded once already
 		return answer.Data.Results
 	}
-	if s.rows > 0 && l.here.token == "" && data.Offset != nil && *data.Offset != l.here.offset {
+	if s.rows > 0 && l.here.token == "" && data.Offset != nil && int(*data.Offset) != l.here.offset {
 		s.wrongRows = fmt.Errorf("the server answered offset %d with the rows from %d", l.here.offset, *data.Offset)
 	}
 	noneLeft := s.Last && l.total != nil
@@ -87,7 +89,7 @@ func (l *Post[T]) count(data *PostData[T]) {
 	if l.here.offset != unknownOffset {
 		l.reached = l.here.offset
 	} else if data.Offset != nil {
-		l.reached = max(l.reached, *data.Offset)
+		l.reached = max(l.reached, int(*data.Offset))
 	}
 	if l.reached != unknownOffset {
 		l.reached += len(data.Results)
@@ -106,8 +108,8 @@ func (l *Post[T]) follow(data *PostData[T], hasMore bool) Step {
 	// next.offset is our own count, while reached may rest on an offset that the server
 	// stated beside a token, which may only echo the request. So reached can make us expect
 	// more rows, but only next.offset can end the listing or ask for a page.
-	totalReached := l.total != nil && next.offset != unknownOffset && next.offset == *l.total
-	belowTotal := l.total != nil && l.reached != unknownOffset && l.reached < *l.total
+	totalReached := l.total != nil && next.offset != unknownOffset && next.offset == int(*l.total)
+	belowTotal := l.total != nil && l.reached != unknownOffset && l.reached < int(*l.total)
 	promised := hasMore || belowTotal || empty && hasToken
 
 	switch {

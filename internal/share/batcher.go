@@ -10,7 +10,7 @@ import (
 
 const (
 	// A batch joins the queue when no lookup has joined it for quietTime and no other
-	// of its kind is under way, and after maxCollecting in any case.
+	// of its kind is under way, and else after maxCollecting.
 	quietTime, maxCollecting = 20 * time.Millisecond, time.Second
 	// trialEvery is how often a batch of two is tried once batches have shrunk to one.
 	trialEvery = 50
@@ -65,22 +65,27 @@ func (b *batcher) collect(it *Item) {
 	b.review()
 }
 
-// sendApart starts a job, which no others join, for those of items that are still wanted.
-func (b *batcher) sendApart(p purpose, items ...*Item) {
-	var wanted []*Item
+// groupApart returns a group, which no others join, for those of items that are still wanted.
+// It is nil if none is.
+func (b *batcher) groupApart(p purpose, items ...*Item) *Group {
+	g := b.table.newGroup(b, p)
 	for _, it := range items {
 		it.dismissStopped()
 		if it.wanted() {
-			wanted = append(wanted, it)
+			g.add(it)
 		}
 	}
-	if len(wanted) == 0 {
-		return
+	if g.members == 0 {
+		return nil
 	}
-	if p == check {
-		b.checksRunning++
+	return g
+}
+
+// sendApart starts the job of such a group.
+func (b *batcher) sendApart(p purpose, items ...*Item) {
+	if g := b.groupApart(p, items...); g != nil {
+		g.start()
 	}
-	b.table.newGroup(b, p, wanted...).start()
 }
 
 // review starts the collecting group's job if its time has come, or sets the timer for that.
@@ -113,8 +118,12 @@ func (b *batcher) review() {
 func (b *batcher) timeToCollect(g *Group) time.Duration {
 	now := time.Now()
 	wait := maxCollecting - now.Sub(b.opened)
-	if b.running == 0 {
+	switch {
+	case b.running == 0:
 		wait = min(wait, quietTime-now.Sub(b.active))
+	case b.form.Minimum > 0 && len(g.items) < b.size/2:
+		// A small batch would pay for records that it lacks, and the running ones' callers may fill it.
+		wait = time.Hour
 	}
 	if c := g.findFirstDue(); !c.Due().IsZero() {
 		wait = min(wait, c.HarmlessUntil().Sub(now))
@@ -151,9 +160,21 @@ func (b *batcher) trim(g *Group, most int) {
 	}
 	rest := b.table.newGroup(b, g.purpose, g.items[n:]...)
 	g.items, g.members, g.stale = g.items[:n:n], g.members-rest.members, true
+	rest.search = g.search
 	rest.start()
 	if wasCollecting {
 		b.collecting = rest
+	}
+}
+
+// noteStart notes the start of a job.
+func (b *batcher) noteStart(g *Group) {
+	b.running++
+	if g.purpose == check {
+		b.checksRunning++
+	}
+	if g.search != nil {
+		g.search.parts++
 	}
 }
 
@@ -164,7 +185,10 @@ func (b *batcher) noteEnd(g *Group) {
 	b.active = time.Now()
 	if g.purpose == check {
 		b.checksRunning--
-		b.reviewParked()
+		b.reviewAbsent()
+	}
+	if g.search != nil {
+		g.search.notePartEnded()
 	}
 	b.review()
 }
@@ -193,9 +217,9 @@ func (s *sizing) nextSize() int {
 
 // noteSuccess lets batches double, or grow by a quarter once that has gone wrong.
 func (s *sizing) noteSuccess(g *Group, most int) {
-	grown := 2 * g.asked
+	grown := 2 * len(g.values)
 	if s.shrank {
-		grown = g.asked + max(g.asked/4, 1)
+		grown = len(g.values) + max(len(g.values)/4, 1)
 	}
 	s.size = min(max(s.size, grown), most)
 	s.worked, s.lastRejected = true, false
@@ -209,7 +233,7 @@ func (s *sizing) noteSuccess(g *Group, most int) {
 // 50. The halves that then search those batches for their bad values leave it alone.
 func (s *sizing) noteRejection(g *Group) {
 	switch {
-	case !s.lastRejected && g.asked <= s.size/4: // one small batch says nothing about the size
+	case !s.lastRejected && len(g.values) <= s.size/4: // one small batch says nothing about the size
 	case !s.worked:
 		s.size = max(s.size/2, 1)
 	case g.purpose != half:

@@ -85,10 +85,10 @@ func TestRecordsThatBatchesLeaveOut(t *testing.T) {
 		singles int
 	}{
 		"are checked three times, and then inferred": {ask{}, 3},
-		"are never parked for a caller who is due":   {ask{maxWait: time.Hour}, 10},
+		"also for callers who are due much later":    {ask{maxWait: time.Hour}, 3},
 	} {
 		inWorld(t, name, func(t *testing.T, w *world) {
-			waitAll(w.lookUp("1", minDeliveredForEmpty, ask{}))
+			waitAll(w.lookUp("1", 1000, ask{}))
 			for _, got := range waitAll(slices.Concat(w.lookUp("404", 10, c.ask), w.lookUp("2", 1, ask{})))[:10] {
 				if !strings.Contains(got, " 404, ") {
 					t.Errorf("got %s", got)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/wire"
 )
 
@@ -21,6 +22,7 @@ type Group struct {
 	table   *Table
 	batcher *batcher // nil unless its items are lookups
 	purpose purpose
+	search  *search // that it is a part of, if any
 	items   []*Item
 	members int
 
@@ -35,8 +37,9 @@ type Group struct {
 	// exchange is the attempt that is in flight, if one is. Else retry may describe the next.
 	exchange *wire.Exchange
 	retry    Retry
-	// asked is how many items the last attempt asked for, and allowed how many it could have.
-	asked, allowed int
+	// values are those that the last attempt looked up, and allowed how many it could have.
+	values  []string
+	allowed int
 
 	// finished is closed when the job has ended. billable is then that of its last attempt.
 	finished chan struct{}
@@ -48,7 +51,7 @@ type purpose int
 
 const (
 	ordinary purpose = iota
-	half             // to try one half of a batch that was rejected
+	half             // to try one half of a batch that failed
 	check            // to see whether a record that batches left out exists
 )
 
@@ -138,9 +141,13 @@ func (g *Group) start() {
 	run := g.items[0].request.Run
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(g.items[0].ctx))
 	if g.batcher != nil {
-		g.batcher.running++
+		g.batcher.noteStart(g)
 	}
-	go guard(func() { run(g.ctx, g) }, g.end)
+	notBefore := g.retry.At
+	go guard(func() {
+		_ = halt.Sleep(g.ctx, time.Until(notBefore)) // the job reports an error
+		run(g.ctx, g)
+	}, g.end)
 }
 
 // guard calls f, and then done with an error if f has not returned. f runs users' hooks and
@@ -198,7 +205,7 @@ func (g *Group) dismissAll(cause error) {
 
 func (g *Group) noteSend(m *member, now time.Time) {
 	m.noteSend(now)
-	m.result.Batched = m.result.Batched || g.asked > 1
+	m.result.Batched = m.result.Batched || len(g.values) > 1
 }
 
 // noteReturn notes that the attempt in flight has ended.
@@ -223,7 +230,7 @@ func (g *Group) Sending(x *wire.Exchange, most int) (values []string, err error)
 		}
 	}
 	now := time.Now()
-	g.exchange, g.asked = x, len(g.items)
+	g.exchange, g.values = x, values
 	g.each(func(_ *Item, m *member) { g.noteSend(m, now) })
 	return values, nil
 }
@@ -232,10 +239,19 @@ func (g *Group) Sending(x *wire.Exchange, most int) (values []string, err error)
 func (g *Group) Retrying(failed Attempt, r Retry) bool {
 	g.table.mu.Lock()
 	defer g.table.mu.Unlock()
+	if g.search != nil && failed.Divisible && len(g.values) > 1 { // the search goes on with smaller parts
+		return false
+	}
 	g.noteReturn(failed.Billable)
 	g.dropUnwanted()
-	g.retry = r
 	divide(failed.Bill, g.items)
+	return g.awaitRetry(failed, r)
+}
+
+// awaitRetry gives a failed attempt to the members who cannot wait for the next, and reports
+// whether any are left.
+func (g *Group) awaitRetry(failed Attempt, r Retry) bool {
+	g.retry = r
 	now := time.Now()
 	g.each(func(it *Item, m *member) {
 		if m.noteRetry(now, failed, r) {
@@ -251,8 +267,8 @@ func (g *Group) Retrying(failed Attempt, r Retry) bool {
 // reports true if the job was abandoned, so that no caller learns of that attempt.
 func (g *Group) Finish(last Attempt, cause error) (abandoned bool) {
 	var batch batchReply
-	if g.asked > 1 && last.Response != nil {
-		batch = readBatch(g.batcher.form, last) // outside the lock, as it takes the longest
+	if len(g.values) > 1 && last.Response != nil {
+		batch = readBatch(g.batcher.form, g.values, last) // outside the lock, as it takes the longest
 	}
 
 	g.table.mu.Lock()
@@ -346,6 +362,13 @@ func (g *Group) findFirstDue() gate.Caller {
 		return gate.Caller{Since: time.Now()}
 	}
 	return g.firstDue.Caller.Caller
+}
+
+// Size implements [Party].
+func (g *Group) Size() int {
+	g.table.mu.Lock()
+	defer g.table.mu.Unlock()
+	return len(g.items)
 }
 
 // Changed implements [gate.Party].

@@ -170,7 +170,7 @@ func (w *world) await(a ask) Result {
 		c.SendBy = c.Since.Add(a.maxWait)
 	}
 	r := Request{Run: func(ctx context.Context, g *Group) { g.Finish(w.run(ctx, g)) }}
-	r.Form, r.Value = operation.Batchable(http.MethodGet, "/x/users/"+a.id, "")
+	r.Form, r.Value, _ = operation.Request{Method: http.MethodGet, Path: "/x/users/" + a.id}.Batchable()
 	if a.store {
 		r.Save = func(answer Attempt) {
 			time.Sleep(sec)

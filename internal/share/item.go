@@ -21,8 +21,9 @@ type Request struct {
 	// Run makes the job of a group whose first item this is, and calls [Group.Finish].
 	Run func(context.Context, *Group)
 	// Save, if set, is given the item's answer with no charge in it, whether or not anybody
-	// still waits. It runs on a goroutine of its own.
-	Save func(Attempt)
+	// still waits. It runs on a goroutine of its own, once for each SaveAs among the members.
+	Save   func(Attempt)
+	SaveAs Hash
 }
 
 // Item is one distinct request. Its members are the callers who wait for it.
@@ -35,8 +36,10 @@ type Item struct {
 	request Request
 	ctx     context.Context // of the member who brought request, for its values
 	members []*member
-	// While it has members and no answer, an item is in a group or is parked.
+	saves   map[Hash]func(Attempt)
+	// While it has members and no answer, an item is in a group or in a pause.
 	group *Group
+	pause *pause
 	absence
 
 	// owed is the item's portion of the bills so far. It goes to the first member to take the
@@ -47,7 +50,7 @@ type Item struct {
 	answer   Attempt
 	freeBody func() []byte // the answer's, with no charge in it
 	taken    bool          // by a member
-	// saved is nil unless request.Save was started, and is closed when that has returned.
+	// saved is nil unless the answer is saved, and is closed when that is done.
 	saved  chan struct{}
 	saving bool
 }
@@ -112,21 +115,24 @@ func (it *Item) locked(f func()) {
 func (it *Item) join(ctx context.Context, m *member, r Request) {
 	it.table.mu.Lock()
 	defer it.table.mu.Unlock()
-	if it.request.Save == nil {
-		it.request.Save = r.Save
-	}
 	if it.answered {
 		m.result.Billable = it.answer.Billable
 		close(m.done)
 		return
+	}
+	if r.Save != nil {
+		if it.saves == nil {
+			it.saves = map[Hash]func(Attempt){}
+		}
+		it.saves[r.SaveAs] = r.Save
 	}
 	m.index = len(it.members)
 	it.members = append(it.members, m)
 	switch {
 	case it.group != nil:
 		it.group.join(it, m)
-	case it.parkedAt != nil:
-		it.parkedAt.reviewParked()
+	case it.pause != nil:
+		it.pause.limitFor(m)
 	case r.Form != nil:
 		it.request, it.ctx = r, ctx
 		it.table.batcherFor(r).collect(it)
@@ -226,10 +232,10 @@ func (it *Item) dismissStopped() {
 func (it *Item) deliver(a Attempt) {
 	it.answered, it.answer = true, a
 	it.freeBody = sync.OnceValue(func() []byte { return it.rebill(a, envelope.Bill{}) })
-	if it.request.Save != nil && a.Err == nil {
+	if it.saves != nil && a.Err == nil {
 		it.saved, it.saving = make(chan struct{}), true
 		it.table.saving++
-		go it.save(it.request.Save)
+		go it.save()
 	}
 	for _, m := range it.members {
 		m.close(time.Now(), nil)
@@ -239,7 +245,7 @@ func (it *Item) deliver(a Attempt) {
 	it.forgetIfOver()
 }
 
-func (it *Item) save(save func(Attempt)) {
+func (it *Item) save() {
 	defer it.locked(func() {
 		it.saving = false
 		it.forgetIfOver()
@@ -249,5 +255,7 @@ func (it *Item) save(save func(Attempt)) {
 	})
 	free := it.answer
 	free.Body.Data = it.freeBody()
-	guard(func() { save(free) }, logPanic)
+	for _, save := range it.saves {
+		guard(func() { save(free) }, logPanic)
+	}
 }

@@ -31,6 +31,8 @@ type Party interface {
 	// Retrying notes a failed attempt, and reports whether anybody stays for the retry. A
 	// caller who cannot wait for that gets the failed attempt as its result.
 	Retrying(failed Attempt, r Retry) bool
+	// Size is how many distinct requests the callers have.
+	Size() int
 	// FirstDeadline is the earliest of the callers' deadlines, or zero if none has one.
 	FirstDeadline() time.Time
 }
@@ -45,9 +47,12 @@ type Attempt struct {
 	Bill envelope.Bill
 	// Billable is true if making the call again could mean paying twice.
 	Billable bool
-	// Capped is true if the attempt cost all that it was allowed to, so that rows may be
-	// missing. Cut is true if, besides, it was allowed less than usual near a spend limit.
-	Capped, Cut bool
+	// CutBy is set if the attempt's cap may have kept rows out, and says what set that cap.
+	CutBy string
+	// Divisible marks a failure that one record of a batch may have caused, so that others
+	// may succeed without it. They should not be sent before NotBefore.
+	Divisible bool
+	NotBefore time.Time
 	// Inferred marks a response that the server did not send, but that its batches imply.
 	Inferred bool
 }
@@ -162,6 +167,9 @@ func (l *Lone) Retrying(failed Attempt, r Retry) bool {
 	l.result.Credits += failed.Bill.Credits
 	return l.noteRetry(time.Now(), failed, r)
 }
+
+// Size implements [Party].
+func (*Lone) Size() int { return 1 }
 
 // FirstDeadline implements [Party].
 func (l *Lone) FirstDeadline() time.Time { return l.Deadline }
