@@ -56,15 +56,21 @@ func replyInvalid(w http.ResponseWriter, message string) {
 // serverKey finds the Server in the context of a request that it has let in.
 type serverKey struct{}
 
-// charge pays for as many of the records as the balance and the request's cap allow. If
-// that is none, charge answers 402 and reports false.
-func charge(w http.ResponseWriter, r *http.Request, records int) (billing, bool) {
+func serverOf(r *http.Request) *Server {
 	s, ok := r.Context().Value(serverKey{}).(*Server)
 	if !ok {
 		panic("unifapitest: only the Handler of a Server can bill a call")
 	}
+	return s
+}
+
+// charge pays for as many of the records as the balance and the request's cap allow. If
+// that is none, charge answers 402 and reports false.
+func charge(w http.ResponseWriter, r *http.Request, records int) (billing, bool) {
+	s := serverOf(r)
+	t := s.termsOf(r)
 	s.mu.Lock()
-	price, balance := max(records, s.config.MinCredits), max(s.config.Credits, 0)
+	price, balance := t.price(records), max(s.config.Credits, 0)
 	allowed := balance
 	if limit, err := strconv.ParseFloat(r.Header.Get("X-Unifapi-Max-Credits"), 64); err == nil && limit < float64(price) {
 		allowed = min(allowed, int(max(limit, 0)))
@@ -73,10 +79,13 @@ func charge(w http.ResponseWriter, r *http.Request, records int) (billing, bool)
 		}
 	}
 	var b billing
-	covered := allowed >= max(min(records, 1), s.config.MinCredits)
+	covered := allowed >= t.price(min(records, 1))
 	if covered {
-		b.Credits, b.Records = min(price, allowed), min(records, allowed)
-		b.Truncated = allowed == balance && allowed < records
+		b.Records = records
+		if allowed < price {
+			b.Records, b.Truncated = allowed/t.rate, allowed == balance
+		}
+		b.Credits = t.price(b.Records)
 	}
 	s.config.Credits -= b.Credits
 	s.counts.Charged += b.Credits

@@ -77,6 +77,11 @@ func TestBilling(t *testing.T) {
 		"a cap of 0":                  {config{}, 20, "0", 402, 0, 0, false},
 		"a cap under the minimum":     {config{MinCredits: 50}, 20, "49", 402, 0, 0, false},
 		"a balance under the cap":     {config{Credits: 3}, 20, "5", 200, 3, 3, true},
+		"dearer records":              {config{PriceFactor: 3}, 20, "", 200, 20, 60, false},
+		"a dearer minimum":            {config{PriceFactor: 3, MinCredits: 50}, 20, "", 200, 20, 150, false},
+		"a cap cuts dearer records":   {config{PriceFactor: 3}, 20, "20", 200, 6, 18, false},
+		"a cap refuses them":          {config{PriceFactor: 3, RefuseOverCap: true}, 20, "59", 402, 0, 0, false},
+		"a balance cuts them":         {config{PriceFactor: 3, Credits: 20}, 20, "", 200, 6, 18, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.Handler = listing(c.listed)

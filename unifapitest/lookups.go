@@ -13,6 +13,9 @@ import (
 // Batches says how the sample operations treat a batch, on the points that the vendor
 // does not state. With the zero value, records come in the order that they were asked
 // for, and missing ones are left out and not billed.
+//
+// An array of keywords or targets is a batch too. An array of one is also its operation's
+// single form, so nothing is dropped from it, and Unsupported does not remove it.
 type Batches struct {
 	// Unsupported removes the batch operations.
 	Unsupported bool
@@ -28,6 +31,11 @@ type Batches struct {
 	DropAfter int
 	// DropRate is the chance, from 0 to 1, that a record that exists is left out.
 	DropRate float64
+	// DropFirst leaves out so many records that exist: the first that batches ask this server for.
+	DropFirst int
+	// Respell turns the punctuation in a record's keyword into spaces, so that "E-mail Tea"
+	// comes back as "e mail tea". Keywords are put in lower case either way.
+	Respell bool
 }
 
 // lookup is an operation that finds one record by a value, and its batch form.
@@ -62,8 +70,10 @@ func (l lookup) missing(value string) bool {
 	if l.field == "id" {
 		return strings.HasPrefix(value, "404404") || strings.Trim(value, "0123456789") != ""
 	}
-	return strings.HasPrefix(value, "missing")
+	return isMissingName(value)
 }
+
+func isMissingName(name string) bool { return strings.HasPrefix(name, "missing") }
 
 func (l lookup) serveSingle(w http.ResponseWriter, r *http.Request) {
 	if value := r.PathValue("value"); l.missing(value) {
@@ -80,34 +90,12 @@ func (s *Server) serveBatch(w http.ResponseWriter, r *http.Request, l lookup) {
 	} else {
 		in.IDs = strings.FieldsFunc(r.FormValue(l.param), func(r rune) bool { return r == ',' })
 	}
-	values, how := in.IDs, s.config.Batches
-	switch {
-	case len(values) == 0 || len(values) > min(l.most, cmp.Or(how.RejectOver, l.most)):
-		replyInvalid(w, "The batch is empty or too large.")
-		return
-	case how.FailOnMissing && slices.ContainsFunc(values, l.missing):
-		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
-		return
-	}
-
-	values = values[:min(len(values), cmp.Or(how.DropAfter, l.most))]
-	billed := len(values)
-	s.mu.Lock()
-	values = slices.DeleteFunc(values, func(value string) bool {
-		return l.missing(value) || s.random.Float64() < how.DropRate
-	})
-	if how.Reorder {
-		s.random.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
-	}
-	s.mu.Unlock()
-	if !how.BillMissing {
-		billed = len(values)
-	}
-	b, ok := charge(w, r, billed)
+	how := s.config.Batches
+	values, b, ok := s.buyBatch(w, r, how, in.IDs, l.most, l.missing)
 	if !ok {
 		return
 	}
-	rows := makeRows(min(len(values), b.Records), func(i int) record {
+	rows := makeRows(len(values), func(i int) record {
 		row := l.make(values[i])
 		if how.UpperCase {
 			row[l.field] = strings.ToUpper(values[i])
@@ -119,4 +107,37 @@ func (s *Server) serveBatch(w http.ResponseWriter, r *http.Request, l lookup) {
 	} else {
 		writeJSON(w, http.StatusOK, envelope[[]record]{RequestID: requestID, Data: rows, Billing: b})
 	}
+}
+
+// buyBatch charges for a batch, and returns the values that get a record. It reports false
+// once it has answered with an error.
+func (s *Server) buyBatch(
+	w http.ResponseWriter, r *http.Request, how Batches, values []string, most int, missing func(string) bool,
+) (found []string, b billing, ok bool) {
+	switch {
+	case len(values) == 0 || len(values) > min(most, cmp.Or(how.RejectOver, most)):
+		replyInvalid(w, "The batch is empty or too large.")
+		return nil, b, false
+	case how.FailOnMissing && slices.ContainsFunc(values, missing):
+		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
+		return nil, b, false
+	}
+
+	values = values[:min(len(values), cmp.Or(how.DropAfter, most))]
+	billed := len(values)
+	s.mu.Lock()
+	found = slices.DeleteFunc(values, func(value string) bool {
+		return missing(value) || s.random.Float64() < how.DropRate
+	})
+	drop := min(len(found), max(how.DropFirst-s.dropped, 0))
+	found, s.dropped = found[drop:], s.dropped+drop
+	if how.Reorder {
+		s.random.Shuffle(len(found), func(i, j int) { found[i], found[j] = found[j], found[i] })
+	}
+	s.mu.Unlock()
+	if !how.BillMissing {
+		billed = len(found)
+	}
+	b, ok = charge(w, r, billed)
+	return found[:min(len(found), b.Records)], b, ok
 }

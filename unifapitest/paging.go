@@ -16,7 +16,8 @@ const cursorPrefix = "after-"
 //
 // A GET under /x/ pages by max_results (10) and pagination_token, and any other GET by
 // limit (20) and cursor. A POST pages by the limit (100) and offset in its body, which
-// must not have been read.
+// must not have been read. With [Config.VendorPrices], an operation has its own default
+// size, and a size above its most is a validation error.
 func ReplyPage[T any](w http.ResponseWriter, r *http.Request, rows []T) {
 	if r.Method == http.MethodPost {
 		if in, ok := readPostPage(w, r); ok {
@@ -24,7 +25,8 @@ func ReplyPage[T any](w http.ResponseWriter, r *http.Request, rows []T) {
 		}
 		return
 	}
-	size, cursor := cmp.Or(r.FormValue("limit"), "20"), r.FormValue("cursor")
+	usual := cmp.Or(serverOf(r).termsOf(r).pageSize, 20)
+	size, cursor := cmp.Or(r.FormValue("limit"), strconv.Itoa(usual)), r.FormValue("cursor")
 	if strings.HasPrefix(r.URL.Path, "/x/") {
 		size, cursor = cmp.Or(r.FormValue("max_results"), "10"), r.FormValue("pagination_token")
 	}
@@ -53,7 +55,8 @@ func replyPostPage[T any](w http.ResponseWriter, r *http.Request, in postPage, a
 	if withToken && in.Token != "" {
 		in.Offset = parseCursor(in.Token)
 	}
-	if rows, next, b, ok := buyPage(w, r, all, in.Offset, cmp.Or(in.Limit, 100)); ok {
+	limit := cmp.Or(in.Limit, serverOf(r).termsOf(r).pageSize, 100)
+	if rows, next, b, ok := buyPage(w, r, all, in.Offset, limit); ok {
 		data := record{"total_count": len(all), "offset": in.Offset, "results": rows}
 		if withToken {
 			data["offset_token"] = next
@@ -76,7 +79,7 @@ func parseCursor(cursor string) int {
 func buyPage[T any](
 	w http.ResponseWriter, r *http.Request, all []T, offset, limit int,
 ) (rows []T, next *string, b billing, ok bool) {
-	if offset < 0 || limit < 1 {
+	if most := serverOf(r).termsOf(r).maxPageSize; offset < 0 || limit < 1 || most > 0 && limit > most {
 		replyInvalid(w, "The page size, offset or cursor is not valid.")
 		return nil, nil, b, false
 	}

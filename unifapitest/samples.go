@@ -24,6 +24,9 @@ func (s *Server) samples() http.Handler {
 			mux.HandleFunc(l.batch, func(w http.ResponseWriter, r *http.Request) { s.serveBatch(w, r, l) })
 		}
 	}
+	for path := range arrays {
+		mux.HandleFunc("POST "+path, s.serveArray)
+	}
 	mux.HandleFunc("GET /x/users/{id}/tweets", func(w http.ResponseWriter, r *http.Request) {
 		user := r.PathValue("id")
 		ReplyPage(w, r, makeRows(25, func(i int) record {

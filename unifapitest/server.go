@@ -63,6 +63,13 @@ type Config struct {
 	Credits int
 	// MinCredits is the least that a call costs. Above that, a record costs one credit.
 	MinCredits int
+	// VendorPrices gives a Handler's operations the vendor's minimums and page sizes, by their
+	// paths, and makes the free ones free. The sample operations always have them. MinCredits
+	// counts where it is higher.
+	VendorPrices bool
+	// PriceFactor multiplies the price of a record and every minimum, as if the vendor had
+	// raised its prices. The default is 1.
+	PriceFactor int
 	// RefuseOverCap answers 402 to a call that would cost more than its
 	// X-Unifapi-Max-Credits. By default such a call is cut short, with no sign of that.
 	RefuseOverCap bool
@@ -100,6 +107,11 @@ type Counts struct {
 //	GET  /tiktok/search/videos            95 videos, by limit (20) and cursor
 //	POST /seo/keywords/ideas              250 keywords, by limit (100) and offset
 //	POST /seo/keywords/suggestions        the same, and also by offset_token
+//	POST /seo/keywords/overview           a record for each of up to 700 "keywords", in lower case
+//	POST /seo/backlinks/bulk-ranks        a record for each of up to 1,000 "targets"
+//
+// It also serves the 12 other operations that, like the last two, take an array of
+// independent values. They leave out a value that starts with "missing".
 //
 // A page that the balance covers only in part is cut short, and once the
 // balance is 0 they answer 402.
@@ -114,6 +126,7 @@ type Server struct {
 	limiters map[string]*limiter.Limiter
 	counts   Counts
 	random   *rand.Rand // with a fixed seed
+	dropped  int        // for Batches.DropFirst
 	// clients does not keep a client alive, as one that is garbage has no call to wait for.
 	clients []weak.Pointer[unifapi.Transport]
 }
@@ -135,7 +148,9 @@ func NewMemoryServer(config Config) *Server {
 	config.Quota = cmp.Or(config.Quota, 60)
 	config.Window = cmp.Or(config.Window, time.Minute)
 	config.Credits = cmp.Or(config.Credits, 1_000_000)
-	mustBePositive(config.Quota)
+	config.PriceFactor = cmp.Or(config.PriceFactor, 1)
+	mustBePositive("quota", config.Quota)
+	mustBePositive("price factor", config.PriceFactor)
 	if config.Window < 0 || config.Window%time.Second != 0 {
 		panic(fmt.Sprintf("unifapitest: a window of %v is not a positive number of whole seconds", config.Window))
 	}
@@ -144,14 +159,14 @@ func NewMemoryServer(config Config) *Server {
 	}
 	s := &Server{URL: "http://unifapi.test", config: config, limiters: map[string]*limiter.Limiter{}, random: rand.New(rand.NewPCG(1, 1))}
 	if config.Handler == nil {
-		s.config.Handler = s.samples()
+		s.config.Handler, s.config.VendorPrices = s.samples(), true
 	}
 	return s
 }
 
-func mustBePositive(quota int) {
-	if quota < 1 {
-		panic(fmt.Sprintf("unifapitest: a quota of %d is not positive", quota))
+func mustBePositive(name string, n int) {
+	if n < 1 {
+		panic(fmt.Sprintf("unifapitest: a %s of %d is not positive", name, n))
 	}
 }
 
@@ -203,7 +218,7 @@ func (s *Server) Counts() Counts {
 // SetQuota changes the quota of every key, as the vendor might. Calls already
 // counted stay counted. It panics unless quota is positive.
 func (s *Server) SetQuota(quota int) {
-	mustBePositive(quota)
+	mustBePositive("quota", quota)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.config.Quota = quota
