@@ -178,14 +178,14 @@ func TestBatchFaults(t *testing.T) {
 			}
 		})
 	}
-	rig.Bubble(t, "a failure is everybody's answer, and its bill is shared", func(t *testing.T) {
+	rig.Bubble(t, "a failure of every part is everybody's answer, and the bills are shared", func(t *testing.T) {
 		s := rig.NewScript(rig.Reply{Status: 502, Body: `{"error":{"type":"upstream_error","billing":{"credits_charged":5}}}`})
 		var credits float64
 		for _, got := range together(t, s.Client(unifapi.WithBatching()), numbered("/x/users/%d", 1, 3)...) {
 			got.Want(t, 502)
 			credits += got.Credits()
 		}
-		if credits != 5 || len(s.Sends()) != 1 {
+		if credits != 25 || len(s.Sends()) != 5 {
 			t.Errorf("%d calls showed %v credits", len(s.Sends()), credits)
 		}
 	})

@@ -33,7 +33,8 @@
 //
 // A failed call can be billed, so by default the client retries only a 429 and
 // a connection that never opened, up to five times. [WithServerErrorRetries]
-// adds 500 and 503. A failure that cannot have been billed matches [ErrNotSent].
+// adds 500 and 503. A batch that meets a 5xx is tried again in halves. A failure
+// that cannot have been billed matches [ErrNotSent].
 //
 // A 429 pauses all calls on the key. If it shows quota left, however, only its
 // own call waits. While the API cannot be reached, the client lets one call

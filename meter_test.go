@@ -96,18 +96,18 @@ func TestTheLimitHolds(t *testing.T) {
 				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: limit}
 				client := server.Client(unifapi.WithMeter(meter))
 				var last error
-				for r := range pool.Map(t.Context(), slices.Values(append(slices.Repeat([]int{1}, 200), slices.Repeat([]int{85}, 200)...)),
+				for r := range pool.Map(t.Context(), slices.Values(append(slices.Repeat([]int{1}, 200), slices.Repeat([]int{45}, 200)...)),
 					func(ctx context.Context, credits int) (any, error) { return nil, videos(ctx, client, credits) }) {
 					if last = r.Err; r.Err != nil && !errors.Is(r.Err, unifapi.ErrSpendLimit) {
 						t.Errorf("input %d got %v", r.Index, r.Err)
 					}
 				}
-				if spent := meter.Spent(); spent > limit || spent <= limit-85 || spent != float64(server.Counts().Charged) || !errors.Is(last, pool.ErrStopped) {
+				if spent := meter.Spent(); spent > limit || spent <= limit-45 || spent != float64(server.Counts().Charged) || !errors.Is(last, pool.ErrStopped) {
 					t.Errorf("spent %v, the server saw %+v, and the run ended in %v", spent, server.Counts(), last)
 				}
 			})
 		}
-		for _, c := range []struct{ limit, cost, served int }{{1, 1, 1}, {50, 85, 0}} {
+		for _, c := range []struct{ limit, cost, served int }{{1, 1, 1}, {30, 45, 0}} {
 			rig.Bubble(t, fmt.Sprint("when 64 calls start at once ", c, refuses), func(t *testing.T) {
 				server, meter := unifapitest.NewMemoryServer(config), &unifapi.Meter{Limit: float64(c.limit)}
 				client := server.Client(unifapi.WithMeter(meter))
@@ -187,10 +187,10 @@ func TestTheMeterAndSharedCalls(t *testing.T) {
 		b().Want(t, 404)
 		c().Want(t, 200)
 	})
-	rig.Bubble(t, "a page that cost all of PerCall is not cached", func(t *testing.T) {
+	rig.Bubble(t, "a page that PerCall may have cut is an error, and is not cached", func(t *testing.T) {
 		server, cache := unifapitest.NewMemoryServer(unifapitest.Config{}), unifapi.WithCache(new(sim.Store), time.Hour)
 		err := errors.Join(videos(t.Context(), server.Client(cache, unifapi.WithMeter(&unifapi.Meter{Limit: 999, PerCall: 30})), 50), videos(t.Context(), server.Client(cache), 50))
-		if err != nil || server.Counts().Charged != 80 {
+		if !errors.Is(err, unifapi.ErrTruncated) || errors.Is(err, unifapi.ErrSpendLimit) || server.Counts().Charged != 80 {
 			t.Errorf("got %v, and the server saw %+v", err, server.Counts())
 		}
 	})

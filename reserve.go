@@ -197,7 +197,7 @@ func (r *reserve) mayHaveCut(body []byte, bill envelope.Bill) bool {
 	rows = max(rows, bill.Records)
 	rate := bill.Credits / float64(rows)
 	switch {
-	case !isPage && rows <= 1, rows == r.quote.Records && r.quote.Known():
+	case !isPage && rows <= 1, r.quote.Known() && rows == r.quote.Records && !r.quote.OverMost:
 		return false
 	case bill.Lost: // the rate may be any that the margin allows for
 		rate = capMargin * max(r.tariff().Rate, 1)

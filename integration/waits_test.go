@@ -43,7 +43,7 @@ func TestMaxWait(t *testing.T) {
 func TestWaitingOnTheMeter(t *testing.T) {
 	allModes.run(t, "ends with the context or the pool", func(t *testing.T, m *mode) {
 		s := m.script(rig.Reply{After: time.Minute})
-		client := s.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 1000}))
+		client := s.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 10}))
 		first := rig.Begin(t.Context(), client, "/a")
 		ctx, cancel := context.WithCancel(t.Context())
 		cancelled := rig.Begin(ctx, client, "/b")

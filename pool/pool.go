@@ -59,7 +59,7 @@ func newConfig(opts []Option) (config, error) {
 
 // WithWorkers sets how many inputs are worked on at once, from 1 to 100,000.
 // The default is 64, enough to have a whole quota of 60 in flight. With
-// [unifapi.WithBatching], use about 1,000, so that the batches fill.
+// [unifapi.WithBatching], use ten for each place in a batch, so that batches fill.
 func WithWorkers(n int) Option {
 	return func(c *config) { c.workers = n }
 }

@@ -30,6 +30,9 @@ type Quote struct {
 	Tariff    Tariff
 	// Records is the most that the request asks for, or 0 if that is not known.
 	Records int
+	// OverMost is true if it asks for a larger page than the operation is known to give. Records
+	// is then that largest page, which a server with a higher limit need not stop at.
+	OverMost bool
 }
 
 // Known reports whether the table has the request's price.
@@ -54,7 +57,8 @@ func (r Request) Quote() Quote {
 	case f.list != "":
 		q.Records = r.count(f.list)
 	case f.Page.Param != "":
-		q.Records = cmp.Or(r.pageSize(f.Page), f.Page.Most)
+		size := cmp.Or(r.pageSize(f.Page), f.Page.Most)
+		q.Records, q.OverMost = min(size, f.Page.Most), size > f.Page.Most
 	}
 	if q.Records == 0 && !f.free {
 		return Quote{}
@@ -88,7 +92,7 @@ func (r Request) pageSize(p PageSize) int {
 		return p.Default
 	}
 	n, _ := strconv.Atoi(sizes[0])
-	return min(max(n, 0), p.Most)
+	return max(n, 0)
 }
 
 // withoutIDs returns path with {id} for each segment that has a digit.
