@@ -23,7 +23,9 @@ func BenchmarkBatchedLookup(b *testing.B) {
 	ours := func(network http.RoundTripper) sim.LookUp {
 		return sim.Singly(sim.Unifapi(unifapi.WithBatching())(network))
 	}
-	base := func(network http.RoundTripper) sim.LookUp { return gathered(inOneBatch(network), time.Second) }
+	base := func(network http.RoundTripper) sim.LookUp {
+		return gathered(inOneBatch(network), batchSize, time.Second)
+	}
 	var oursFew, oursMany, baseFew, baseMany lookupCosts
 	for b.Loop() {
 		for range 25 {
@@ -46,10 +48,10 @@ func BenchmarkBatchedLookup(b *testing.B) {
 type lookupCosts struct{ times, heaps []float64 }
 
 // measure adds a run of n lookups.
-func (c *lookupCosts) measure(n int, newLookUp func(network http.RoundTripper) sim.LookUp) {
+func (c *lookupCosts) measure(n int, open newLookUp) {
 	var held atomic.Int64
 	allHeld, release, header := make(chan struct{}), make(chan struct{}), quotaHeader()
-	lookUp := newLookUp(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+	lookUp := open(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
 		names, data := strings.Split(req.URL.Query().Get("usernames"), ","), "[%s]"
 		if !req.URL.Query().Has("usernames") {
 			names, data = []string{path.Base(req.URL.Path)}, "%s"

@@ -46,7 +46,7 @@ var (
 	}
 )
 
-// lookupRacer is one way to look up many users.
+// lookupRacer is one way to look up many records.
 type lookupRacer struct {
 	name string
 	run  func(sim.Lookups) sim.LookupResult
@@ -54,9 +54,9 @@ type lookupRacer struct {
 
 var (
 	batched     = &lookupRacer{"unifapi with batching", through(sim.Unifapi(unifapi.WithBatching()))}
-	quickLoader = &lookupRacer{"dataloadgen, 16 ms wait", loader(16 * time.Millisecond)}
-	slowLoader  = &lookupRacer{"dataloadgen, 1 s wait", loader(time.Second)}
-	byHand      = &lookupRacer{"A loop over batches", loopOverBatches}
+	quickLoader = &lookupRacer{"dataloadgen, 16 ms wait", loader(inOneBatch, batchSize, 16*time.Millisecond)}
+	slowLoader  = &lookupRacer{"dataloadgen, 1 s wait", loader(inOneBatch, batchSize, time.Second)}
+	byHand      = &lookupRacer{"A loop over batches", loopOverBatches(inOneBatch, batchSize)}
 	unbatched   = &lookupRacer{"unifapi without batching", through(sim.Unifapi())}
 	retried     = &lookupRacer{"go-retryablehttp", through(retrying)}
 
@@ -88,23 +88,26 @@ func inOneBatch(network http.RoundTripper) sim.LookUp {
 	}
 }
 
-// loader is dataloadgen over the batch operation, under go-retryablehttp.
-func loader(wait time.Duration) func(sim.Lookups) sim.LookupResult {
+// newLookUp makes a way to look records up through a network.
+type newLookUp func(network http.RoundTripper) sim.LookUp
+
+// loader is dataloadgen over a batch operation that takes size names.
+func loader(fetch newLookUp, size int, wait time.Duration) func(sim.Lookups) sim.LookupResult {
 	return func(l sim.Lookups) sim.LookupResult {
 		defer time.Sleep(wait) // the goroutine that times a batch sleeps on after the batch is full
-		return l.RunWith(func(network http.RoundTripper) sim.LookUp { return gathered(inOneBatch(network), wait) })
+		return l.RunWith(func(network http.RoundTripper) sim.LookUp { return gathered(fetch(network), size, wait) })
 	}
 }
 
 // gathered has dataloadgen gather lookups into batches for fetch. It does not track bills.
-func gathered(fetch sim.LookUp, wait time.Duration) sim.LookUp {
+func gathered(fetch sim.LookUp, size int, wait time.Duration) sim.LookUp {
 	users := dataloadgen.NewLoader(func(ctx context.Context, names []string) ([]string, []error) {
 		usernames, _, err := fetch(ctx, names)
 		if err != nil {
 			return nil, []error{err}
 		}
 		return usernames, nil
-	}, dataloadgen.WithBatchCapacity(batchSize), dataloadgen.WithWait(wait))
+	}, dataloadgen.WithBatchCapacity(size), dataloadgen.WithWait(wait))
 	return func(ctx context.Context, names []string) ([]string, float64, error) {
 		usernames, err := users.LoadAll(ctx, names)
 		return usernames, 0, err
@@ -113,9 +116,11 @@ func gathered(fetch sim.LookUp, wait time.Duration) sim.LookUp {
 
 // loopOverBatches is a program that is written for the batch operation: each worker takes
 // a full batch of names. It has no more workers than a round has calls.
-func loopOverBatches(l sim.Lookups) sim.LookupResult {
-	l.Together, l.Workers = batchSize, min(l.Workers, 60)
-	return l.RunWith(inOneBatch)
+func loopOverBatches(fetch newLookUp, size int) func(sim.Lookups) sim.LookupResult {
+	return func(l sim.Lookups) sim.LookupResult {
+		l.Together, l.Workers = size, min(l.Workers, 60)
+		return l.RunWith(fetch)
+	}
 }
 
 // TestLookupRace prints a Markdown table of lookups a minute, and draws the picture.

@@ -41,7 +41,8 @@ func BenchmarkMeter(b *testing.B) {
 }
 
 // A limit lets only as many calls be under way as there are reserves in what is left of it.
-// Each lookup costs one credit, and the limit is what the job needs, plus some extra.
+// Each lookup costs one credit, and the limit is what the job needs, plus some extra. A PerCall
+// of 0 is the default.
 func TestSpreadMeter(t *testing.T) {
 	for name, job := range map[string]struct {
 		load sim.Lookups
@@ -50,7 +51,7 @@ func TestSpreadMeter(t *testing.T) {
 		"single":  {sim.Lookups{Count: 600, Workers: 64}, nil},
 		"batched": {sim.Lookups{Count: 20_000, Workers: 1000}, []unifapi.Option{unifapi.WithBatching()}},
 	} {
-		for _, m := range []struct{ extra, perCall float64 }{{100_000, 1000}, {10_000, 1000}, {0, 1000}, {0, 100}, {0, 20}, {0, 100_000}} {
+		for _, m := range []struct{ extra, perCall float64 }{{10_000, 0}, {0, 0}, {0, 100}, {0, 20}} {
 			limit := float64(job.load.Count) + m.extra
 			overSeeds(t, fmt.Sprintf("%s/Limit %v PerCall %v", name, limit, m.perCall), func(t *testing.T, seed uint64) map[string]float64 {
 				load, meter := job.load, &unifapi.Meter{Limit: limit, PerCall: m.perCall}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -16,21 +17,36 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-// soakPerCall is the reserve, and also the most that a call of the soak costs.
-const soakPerCall = 40
+const (
+	// soakLeastCap is enough for any one call of the soak, at the vendor's listed prices.
+	soakLeastCap = 50
+	// soakRows is the size of a page.
+	soakRows = 30
+	// soakPoison starts the id of a record that makes the API fail any call that holds it.
+	soakPoison = "500500"
+)
 
 var (
 	soakID = regexp.MustCompile(`\d{8,}`)
 	// soakBatches are the ways in which the vendor's batches might behave.
 	soakBatches = []unifapitest.Batches{
 		{}, {Unsupported: true}, {FailOnMissing: true}, {BillMissing: true, Reorder: true, UpperCase: true},
-		{RejectOver: 7}, {DropAfter: 5}, {DropRate: 0.2},
+		{RejectOver: 7}, {DropAfter: 5}, {DropRate: 0.2}, {DropFirst: 30, Respell: true},
+	}
+	// soakLookups are the lookups that have a batch form, with %s for an id.
+	soakLookups = []struct{ path, body string }{
+		{"/x/users/%s", ""}, {"/x/users/%s", ""}, {"/x/tweets/%s", ""}, {"/tiktok/videos/%s", ""},
+		{"/seo/keywords/overview", `{"keywords":["%s E-mail"],"language":"en"}`},
+		{"/seo/keywords/intent", `{"keywords":["%s"]}`},
+		{"/seo/backlinks/bulk-pages-summary", `{"targets":["%s.example/A"]}`},
 	}
 )
 
@@ -40,12 +56,16 @@ type booksSoak struct {
 	soak
 	meter *unifapi.Meter
 	sends atomic.Uint64
+	// config is the server's.
+	config unifapitest.Config
 
 	// The rest is guarded by mu.
-	served, hasDeadline map[string]bool // by id
-	unsent              []string        // ids that only one call asked for
+	served, hasDeadline map[string]bool      // by id
+	besidePoison        map[string]bool      // by id: it was in a batch that failed for another's sake
+	confirmed           map[string]time.Time // by operation: when a bill first showed a credit a record
+	unsent              []string             // ids that only one call asked for
 	// arrived and lost add up the bills that reached a client and those that did not.
-	// held adds up the caps of the sends whose answers did not.
+	// held adds up the most that the meter should hold for the sends whose answers did not.
 	arrived, lost, held float64
 	// shares adds up the credits of each EventDone.
 	shares float64
@@ -72,8 +92,17 @@ func (s *booksSoak) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	answer := rig.Finish(resp, nil)
 	resp.Body = io.NopCloser(strings.NewReader(answer.Body))
+	query := req.URL.Query()
+	ids := soakID.FindAllString(req.URL.Path+" "+query.Get("ids")+query.Get("q")+" "+string(asked), -1)
+	poisoned := answer.Status == http.StatusOK && slices.ContainsFunc(ids, isPoison)
+	if poisoned {
+		const failure = `{"error":{"type":"response_shape_error","message":"A record is malformed.","billing":%s}}`
+		resp.StatusCode = http.StatusInternalServerError
+		resp.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(failure, gjson.Get(answer.Body, "billing").Raw)))
+	}
 	s.mu.Lock()
-	for _, id := range soakID.FindAllString(req.URL.RequestURI()+string(asked), -1) {
+	for _, id := range ids {
+		s.besidePoison[id] = s.besidePoison[id] || poisoned && !isPoison(id)
 		s.served[id] = s.served[id] || answer.Status != http.StatusTooManyRequests
 		if req.Header.Get("Authorization") == "Bearer "+spareKey && !s.hasDeadline[id] {
 			s.t.Errorf("%s went on the spare key, with no deadline", id)
@@ -89,17 +118,38 @@ func (s *booksSoak) RoundTrip(req *http.Request) (*http.Response, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	arrives := err == nil && !broken && resp.StatusCode != http.StatusBadGateway
+	op := soakID.ReplaceAllString(req.URL.Path, "")
 	if arrives {
 		s.arrived += answer.Credits()
+		b := answer.Parse().Billing
+		if b.RecordsCharged > 0 && b.CreditsCharged == float64(b.RecordsCharged) && s.confirmed[op].IsZero() {
+			s.confirmed[op] = time.Now()
+		}
 	} else {
-		reserve, _ := strconv.ParseFloat(req.Header.Get("X-Unifapi-Max-Credits"), 64)
-		s.lost, s.held = s.lost+answer.Credits(), s.held+reserve
+		s.lost, s.held = s.lost+answer.Credits(), s.held+s.mostHeld(req, op, len(ids))
 	}
 	if err != nil {
 		return nil, err
 	}
 	resp.Body = s.body(resp.Body)
 	return resp, nil
+}
+
+func isPoison(id string) bool { return strings.HasPrefix(id, soakPoison) }
+
+// mostHeld is the most that the meter should hold for a send of so many ids, whose bill is lost.
+// That is its price if the listed prices are in force and a bill has confirmed them, or else its cap.
+func (s *booksSoak) mostHeld(req *http.Request, op string, ids int) float64 {
+	held, _ := strconv.ParseFloat(req.Header.Get("X-Unifapi-Max-Credits"), 64)
+	at, confirmed := s.confirmed[op]
+	if !confirmed || !at.Before(time.Now()) || s.config.PriceFactor > 1 || s.config.MinCredits > 0 {
+		return held
+	}
+	least := map[string]int{
+		"/tiktok/search/videos": soakRows, "/seo/keywords/intent": 10,
+		"/seo/keywords/overview": 50, "/seo/backlinks/bulk-pages-summary": 50,
+	}
+	return min(held, float64(max(ids, least[op])))
 }
 
 // call makes the call with the given number, and checks how it ended.
@@ -112,15 +162,24 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	if popular {
 		id = fmt.Sprint(90_000_000 + number/200*5 + random.Int64N(5))
 	}
-	missing, rows := random.IntN(12) == 0, 0
-	if missing {
+	lookup, missing, rows := soakLookups[random.IntN(len(soakLookups))], random.IntN(12) == 0, 0
+	isArray := lookup.body != ""
+	value := id
+	switch {
+	case missing && isArray:
 		id = "404404" + id
+		value = "missing" + id
+	case missing:
+		id = "404404" + id
+		value = id
+	case random.IntN(20) == 0: // a dear call, which is never batched
+		rows, isArray = soakRows, false
+		lookup.path, lookup.body = fmt.Sprint("/tiktok/search/videos?q=", id, "&limit=", rows), ""
+	case !popular && random.IntN(100) == 0:
+		id = soakPoison + id
+		value = id
 	}
-	url := []string{"/x/users/", "/x/users/", "/x/tweets/", "/tiktok/videos/"}[random.IntN(4)] + id
-	if !missing && random.IntN(20) == 0 { // a dear call, which is never batched
-		rows = soakPerCall - 10
-		url = fmt.Sprintf("/tiktok/search/videos?q=%s&limit=%d", id, rows)
-	}
+	url, body := strings.Replace(lookup.path, "%s", value, 1), strings.Replace(lookup.body, "%s", value, 1)
 
 	var done []unifapi.Event
 	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), doneEvents{}, &done))
@@ -138,7 +197,13 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	s.hasDeadline[id] = s.hasDeadline[id] || hasDeadline
 	s.mu.Unlock()
 
-	got := rig.Get(ctx, clients[random.IntN(len(clients))], url)
+	req := rig.Request(ctx, http.MethodGet, url, nil)
+	if isArray {
+		req = rig.Request(ctx, http.MethodPost, url, strings.NewReader(body))
+		req.Header.Set("Content-Type", "application/json")
+		url += " " + body
+	}
+	got := rig.Finish(clients[random.IntN(len(clients))].Do(req))
 	unsent := errors.Is(got.Err, unifapi.ErrNotSent)
 	switch {
 	case hasDeadline && time.Since(deadline) > 1100*ms: // the store may hold a call a little
@@ -150,9 +215,15 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	case got.Status == http.StatusNotFound && !missing:
 		s.t.Errorf("%s exists, but got %s", url, got.Body)
 	case got.Status != http.StatusOK:
+	case isPoison(id):
+		s.t.Errorf("%s cannot be served, but got %s", url, got.Body)
 	case rows > 0:
 		if strings.Count(got.Body, `"id":`) < rows && !got.Parse().Billing.TruncatedDueToBalance {
 			s.t.Errorf("%s was cut short with no sign of it: %s", url, got.Body)
+		}
+	case isArray:
+		if !isAnswerTo(got.Body, id, missing) {
+			s.t.Errorf("%s got an answer that is not its own: %s", url, got.Body)
 		}
 	case missing || !strings.Contains(got.Body, `"id":"`+id+`"`):
 		s.t.Errorf("%s got another's record: %s", url, got.Body)
@@ -173,12 +244,30 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	}
 	for name, happened := range map[string]bool{
 		"answered": got.Status == http.StatusOK, "missing": got.Status == http.StatusNotFound, "not sent": unsent,
-		"batched": e.Batched, "merged": e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.Err, unifapi.ErrSpendLimit),
+		"batched": e.Batched && !isArray, "batched array": e.Batched && isArray,
+		"recovered from a failed batch": s.besidePoison[id] && !popular && got.Status == http.StatusOK,
+		"missing from a batched array":  e.Batched && isArray && missing && got.Status == http.StatusOK,
+		"merged":                        e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.Err, unifapi.ErrSpendLimit),
 	} {
 		if happened {
 			s.outcomes[name]++
 		}
 	}
+}
+
+// isAnswerTo reports whether body is what an array of one value gets: the record with this id, or
+// none if it is missing, and no word of any other id.
+func isAnswerTo(body, id string, missing bool) bool {
+	results := gjson.Get(body, "data.results")
+	for _, named := range soakID.FindAllString(gjson.Get(body, "data").Raw, -1) {
+		if named != id {
+			return false
+		}
+	}
+	if missing {
+		return results.Raw == "[]"
+	}
+	return len(results.Array()) == 1 && strings.Contains(results.Raw, id)
 }
 
 // audit compares the clients' claims with the books, once all calls have ended.
@@ -197,7 +286,7 @@ func (s *booksSoak) audit() {
 	if limit > 0 && charged > limit {
 		s.t.Errorf("the server charged %v, past the limit of %v", charged, limit)
 	}
-	if s.outcomes["limit"] > 0 && spent+s.held <= limit-soakPerCall {
+	if s.outcomes["limit"] > 0 && spent+s.held <= limit-float64(soakLeastCap*s.config.PriceFactor) {
 		s.t.Errorf("the limit of %v stopped calls with only %v spent and %v unconfirmed", limit, spent, s.held)
 	}
 	if s.open.Load() != 0 {
@@ -209,12 +298,15 @@ func (s *booksSoak) audit() {
 func soakBooks(t *testing.T, job int, calls int64, limit float64) map[string]int64 {
 	s := &booksSoak{
 		soak:  soak{t: t, job: uint64(job), outcomes: map[string]int64{}},
-		meter: &unifapi.Meter{Limit: limit, PerCall: soakPerCall}, served: map[string]bool{}, hasDeadline: map[string]bool{},
+		meter: &unifapi.Meter{Limit: limit}, served: map[string]bool{}, hasDeadline: map[string]bool{},
+		besidePoison: map[string]bool{}, confirmed: map[string]time.Time{},
 	}
 	random := s.dice(0)
-	s.server = unifapitest.NewMemoryServer(unifapitest.Config{
-		Credits: 1 << 30, Batches: soakBatches[job%len(soakBatches)], MinCredits: 10 * random.IntN(2), RefuseOverCap: random.IntN(2) == 0,
-	})
+	s.config = unifapitest.Config{
+		Credits: 1 << 30, Batches: soakBatches[job%len(soakBatches)], RefuseOverCap: random.IntN(2) == 0,
+		PriceFactor: []int{1, 1, 3}[job%3], MinCredits: []int{0, 0, 10}[random.IntN(3)],
+	}
+	s.server = unifapitest.NewMemoryServer(s.config)
 	budgets, answers := &sim.Store{Latency: ms, Skew: time.Hour}, &sim.Store{Latency: ms}
 	newClient := func(opts ...unifapi.Option) *http.Client {
 		return s.server.Client(append(opts, unifapi.WithTransport(s), unifapi.WithStore(budgets), unifapi.WithMeter(s.meter), spare,
@@ -236,7 +328,7 @@ func soakBooks(t *testing.T, job int, calls int64, limit float64) map[string]int
 
 	budgets.Overwrite(nil)
 	answers.Overwrite(nil)
-	s.served, s.hasDeadline, s.unsent = nil, nil, nil
+	s.served, s.hasDeadline, s.besidePoison, s.unsent = nil, nil, nil, nil
 	for i, client := range clients {
 		if left := rig.Snapshot(client); left.Queued+left.InFlight > 0 {
 			t.Errorf("client %d is left with %+v", i, left)
@@ -255,7 +347,7 @@ func TestSoakBooks(t *testing.T) {
 	const short = 600
 	total := map[string]int64{}
 	for job := range 1 + max(int(*soakCalls/2/short), len(soakBatches)) {
-		calls, limit := int64(short), []float64{0, 1000, 2500, 4000}[(uint64(job)+*rig.Seed)%4]
+		calls, limit := int64(short), []float64{0, 2000, 6000, 12_000}[(uint64(job)+*rig.Seed)%4]
 		if job == 0 {
 			calls, limit = *soakCalls/2, 1e9
 		}
@@ -270,7 +362,10 @@ func TestSoakBooks(t *testing.T) {
 		})
 	}
 	t.Log(total)
-	for _, name := range []string{"missing", "not sent", "batched", "merged", "cached", "spare", "limit"} {
+	for _, name := range []string{
+		"missing", "not sent", "batched", "batched array", "missing from a batched array",
+		"recovered from a failed batch", "merged", "cached", "spare", "limit",
+	} {
 		if total[name] == 0 {
 			t.Errorf("no call ended as %q, so that was not tested", name)
 		}

@@ -16,9 +16,10 @@ import (
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-// Lookups is a load of lookups by username, on the anchored window at 60 per minute and
+// Lookups is a load of lookups, on the anchored window at 60 per minute and
 // with a [Scenario]'s usual delays. Zero fields take the defaults shown.
 type Lookups struct {
+	Array    Array         // if set, its values are looked up instead of usernames
 	Count    int           // 57,000
 	Calls    int           // if set, the run ends once the server has served this many
 	Workers  int           // 64
@@ -35,24 +36,29 @@ type LookupResult struct {
 	// Done holds the time of each right result, in order.
 	Done []time.Duration
 	// Wrong counts the lookups that failed, or got anything but their own record or, for a
-	// missing name, a 404.
+	// missing name, none.
 	Wrong int
 	// Credits is the sum of the bills that callers saw.
 	Credits float64
 	Counts  unifapitest.Counts
 }
 
-// PerMinute is the right results over the time that they took.
-func (r LookupResult) PerMinute() float64 {
+// Took is the time of the last right result.
+func (r LookupResult) Took() time.Duration {
 	if len(r.Done) == 0 {
 		return 0
 	}
-	return float64(len(r.Done)) / r.Done[len(r.Done)-1].Minutes()
+	return r.Done[len(r.Done)-1]
 }
 
-// LookUp finds users. For each name it returns the username in the record, or "" if
+// PerMinute is the right results over the time that they took.
+func (r LookupResult) PerMinute() float64 {
+	return float64(len(r.Done)) / max(r.Took(), 1).Minutes()
+}
+
+// LookUp finds records. For each name it returns the name in the record, or "" if
 // there is no record.
-type LookUp func(ctx context.Context, names []string) (usernames []string, credits float64, err error)
+type LookUp func(ctx context.Context, names []string) (found []string, credits float64, err error)
 
 // Singly looks each name up with a call of its own.
 func Singly(client *http.Client) LookUp {
@@ -73,7 +79,11 @@ func Singly(client *http.Client) LookUp {
 
 // Run times a client on single lookups.
 func (l Lookups) Run(newClient NewClient) LookupResult {
-	return l.RunWith(func(network http.RoundTripper) LookUp { return Singly(newClient(network)) })
+	lookUp := Singly
+	if l.Array != (Array{}) {
+		lookUp = l.Array.InOneCall
+	}
+	return l.RunWith(func(network http.RoundTripper) LookUp { return lookUp(newClient(network)) })
 }
 
 // isRight reports whether username is what a [LookUp] should return for name.
@@ -84,7 +94,7 @@ func isRight(name, username string) bool {
 // lastAnswers is how long a run waits at its end for the calls in flight.
 const lastAnswers = 10 * time.Second
 
-// RunWith times any way of looking users up through a network, which adds the host and the key.
+// RunWith times any way of looking names up through a network, which adds the host and the key.
 func (l Lookups) RunWith(newLookUp func(network http.RoundTripper) LookUp) (r LookupResult) {
 	s, count := Scenario{Seed: l.Seed}.withDefaults(), cmp.Or(l.Count, 57_000)
 	server := unifapitest.NewMemoryServer(unifapitest.Config{Batches: l.Batches})
