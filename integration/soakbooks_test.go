@@ -242,12 +242,13 @@ func (s *booksSoak) call(clients []*http.Client, number int64) {
 	if s.shares += e.Credits; unsent && !popular {
 		s.unsent = append(s.unsent, id)
 	}
+	answered := got.Status == http.StatusOK
 	for name, happened := range map[string]bool{
-		"answered": got.Status == http.StatusOK, "missing": got.Status == http.StatusNotFound, "not sent": unsent,
+		"answered": answered, "missing": got.Status == http.StatusNotFound, "not sent": unsent,
+		"merged": e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.Err, unifapi.ErrSpendLimit),
 		"batched": e.Batched && !isArray, "batched array": e.Batched && isArray,
-		"recovered from a failed batch": s.besidePoison[id] && !popular && got.Status == http.StatusOK,
-		"missing from a batched array":  e.Batched && isArray && missing && got.Status == http.StatusOK,
-		"merged":                        e.Merged, "cached": e.Cached, "spare": e.Spare, "limit": errors.Is(got.Err, unifapi.ErrSpendLimit),
+		"missing from a batched array":  answered && e.Batched && isArray && missing,
+		"recovered from a failed batch": answered && s.besidePoison[id] && !popular,
 	} {
 		if happened {
 			s.outcomes[name]++
