@@ -72,7 +72,7 @@ func newError(resp *http.Response, body wire.Body, sent http.Header) *Error {
 	_ = json.Unmarshal(e.Body, &parsed) // whatever fits is worth having
 	if api := parsed.Failure; api != nil {
 		e.Type, e.Message, e.Issues = api.Type, api.Message, api.Issues
-		e.RequestID, e.Billing = api.RequestID, Billing(api.Billing)
+		e.RequestID, e.Billing = api.RequestID, newBilling(api.Billing)
 	}
 	if text := bytes.TrimSpace(e.Body); e.Message == "" && !bytes.HasPrefix(text, []byte("<")) {
 		e.Message = fmt.Sprintf("%.200s", text)
@@ -116,7 +116,7 @@ func newDecodeError(resp *http.Response, body []byte, cause error) *DecodeError 
 	body = apikey.Hide(body, sent)
 	receipt := envelope.FindReceipt(body)
 	return &DecodeError{
-		Body: body, RequestID: receipt.RequestID, Billing: Billing(receipt.Billing), Err: apikey.HideInError(cause, sent),
+		Body: body, RequestID: receipt.RequestID, Billing: newBilling(receipt.Billing), Err: apikey.HideInError(cause, sent),
 	}
 }
 

@@ -66,7 +66,7 @@ type identity struct {
 }
 
 // identify returns the identity of c's request, which has this body.
-func (c call) identify(body []byte) identity {
+func (c *call) identify(body []byte) identity {
 	req := c.req
 	r, inAPI := c.origin.operationRequest(req, body)
 	if !inAPI || r.Method != http.MethodGet && r.Method != http.MethodPost || oneOfAKind(req.Header) || r.IsSample() {
@@ -76,21 +76,21 @@ func (c call) identify(body []byte) identity {
 	if err != nil {
 		return identity{}
 	}
-	id := identity{repeatable: true, hash: requestHash(c.key.id, spelled, req)}
-	id.cacheHash = id.hash
-	if c.owner != c.key.id {
+	id := identity{repeatable: true}
+	if c.cache != nil {
 		id.cacheHash = requestHash(c.owner, spelled, req)
 	}
-	if !c.batching {
-		return id
+	var rest operation.Request
+	if c.batching {
+		id.form, id.value, rest = r.Batchable()
 	}
-	form, value, rest := r.Batchable()
-	if form == nil {
+	if id.form == nil {
+		id.hash = requestHash(c.key.id, spelled, req)
 		return id
 	}
 	spelled[canonical.Path], spelled[canonical.Body] = rest.Path, canonical.SpellBody(rest.Body)
-	id.form, id.value, id.kind = form, value, requestHash(c.key.id, spelled, req)
-	id.hash = sha256.Sum256(append(id.kind[:], form.Fold(value)...))
+	id.kind = requestHash(c.key.id, spelled, req)
+	id.hash = sha256.Sum256(append(id.kind[:], id.form.Fold(id.value)...))
 	return id
 }
 
@@ -121,7 +121,7 @@ func requestHash(key keyID, spelled canonical.Request, req *http.Request) share.
 		}
 	}
 	slices.Sort(parts[len(spelled):])
-	text := key[:]
+	text := append(make([]byte, 0, 256), key[:]...)
 	for _, part := range parts {
 		text = append(append(strconv.AppendInt(text, int64(len(part)), 10), ':'), part...)
 	}

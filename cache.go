@@ -45,7 +45,7 @@ type cacheControl struct {
 	fresh bool
 }
 
-func (c call) cacheControl() cacheControl {
+func (c *call) cacheControl() cacheControl {
 	control := cacheControl{maxAge: c.maxAge}
 	directives := strings.ToLower(strings.Join(c.req.Header["Cache-Control"], ","))
 	for directive := range strings.SplitSeq(directives, ",") {
@@ -65,7 +65,7 @@ func (c call) cacheControl() cacheControl {
 
 // lookUp returns the cached answer under hash, or else a func that stores one there. It returns
 // neither if the call does not use a cache.
-func (c call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt, save func(share.Attempt)) {
+func (c *call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt, save func(share.Attempt)) {
 	if c.cache == nil || control.noStore {
 		return share.Attempt{}, nil
 	}

@@ -169,7 +169,7 @@ func (r reporter) emit(e Event) {
 }
 
 // done ends a call. With neither a response nor an error, it panicked.
-func (r reporter) done(o outcome, elapsed time.Duration, resp *http.Response, err error) {
+func (r reporter) done(o *outcome, elapsed time.Duration, resp *http.Response, err error) {
 	e := Event{
 		Kind: EventDone, Wait: o.Waited, Err: err, Elapsed: elapsed, Credits: o.Credits,
 		Sent:    !o.cached && !errors.Is(err, ErrNotSent),

@@ -143,7 +143,7 @@ func followPages[T any](at string, fetch func(at string) (fetchedPage[T], error)
 		if err == nil {
 			err = brokenPaging(guard.CheckRows(f.step))
 		}
-		page := Page[T]{RequestID: f.RequestID, Billing: Billing(f.Billing), Next: at}
+		page := Page[T]{RequestID: f.RequestID, Billing: newBilling(f.Billing), Next: at}
 		if err != nil {
 			if e, ok := errors.AsType[*Error](err); ok {
 				page.RequestID, page.Billing = e.RequestID, e.Billing

@@ -193,16 +193,24 @@ func (r *reserve) mayHaveCut(body []byte, bill envelope.Bill) bool {
 	if r == nil {
 		return false
 	}
-	rows, isPage := envelope.CountRows(body)
-	rows = max(rows, bill.Records)
-	rate := bill.Credits / float64(rows)
+	rows := bill.Records
+	if rows <= 1 { // the bill does not show that this is a page, or how long it is
+		counted, isPage := envelope.CountRows(body)
+		if !isPage {
+			return false
+		}
+		rows = max(rows, counted)
+	}
+	var rate float64
 	switch {
-	case !isPage && rows <= 1, r.quote.Known() && rows == r.quote.Records && !r.quote.OverMost:
+	case r.quote.Known() && rows == r.quote.Records && !r.quote.OverMost:
 		return false
 	case bill.Lost: // the rate may be any that the margin allows for
 		rate = capMargin * max(r.tariff().Rate, 1)
 	case rows == 0:
 		rate = r.tariff().Rate
+	default:
+		rate = bill.Credits / float64(rows)
 	}
 	return float64(rows+1)*rate > r.cap
 }

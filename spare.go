@@ -8,6 +8,7 @@ import (
 
 	"github.com/unifapi/unifapi/internal/gate"
 	"github.com/unifapi/unifapi/internal/ledger"
+	"github.com/unifapi/unifapi/internal/share"
 	"github.com/unifapi/unifapi/internal/wire"
 )
 
@@ -39,11 +40,8 @@ func spareCredential(c *config, own credential) (credential, error) {
 	return spare, nil
 }
 
-// fetchWithSpare fetches, and does so again on the spare key if the client's own has no slot in time.
-func (c call) fetchWithSpare() outcome {
-	if c.spare.header == nil || c.key.id != c.Transport.key.id {
-		return c.fetch()
-	}
+// fetchWithSpare fetches on the client's own key, and again on the spare if that has no slot in time.
+func (c *call) fetchWithSpare() outcome {
 	deadline, hasDeadline := c.req.Context().Deadline()
 	c.hasSpare = hasDeadline && wire.CanRewind(c.req)
 	own := c.fetch()
@@ -62,8 +60,8 @@ func (c call) fetchWithSpare() outcome {
 
 	again := *c.req
 	again.Body = body
-	c.req, c.key, c.hasSpare, c.waited = &again, c.spare, false, own.Waited
-	spare := c.fetch()
+	second := call{Transport: c.Transport, req: &again, key: c.spare, owner: c.owner, stop: c.stop, waited: own.Waited}
+	spare := second.fetch()
 	o := better(own, spare, late)
 	o.Tally, o.triedSpare = own.Plus(spare.Tally), true
 	return o
@@ -95,7 +93,7 @@ func better(own, spare outcome, late *DeadlineError) outcome {
 		// Handed on, this would pass for the own key's, and stop a pool.
 		spare.closeBody()
 		late.spareFailure = statusText(resp.StatusCode)
-		return failedOutcome(late)
+		return outcome{Result: share.Result{Cause: late}}
 	}
 	spareLate, ok := errors.AsType[*DeadlineError](spare.Cause)
 	if !ok {

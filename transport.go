@@ -133,7 +133,7 @@ func (t *Transport) route(req *http.Request) (*http.Response, error) {
 	}
 	rewindable, err := wire.Rewindable(req)
 	if err != nil {
-		return call{Transport: t, req: req, key: key}.do(err)
+		return (&call{Transport: t, req: req, key: key}).do(err)
 	}
 	c := call{Transport: t, req: rewindable, key: key, owner: key.id}
 	if !redirected(req) { // a redirect continues a call that was sent, so a pool's stop does not end it
@@ -159,7 +159,7 @@ func (t *Transport) routeWithJar(req *http.Request, jar http.CookieJar) (*http.R
 // reject fails a request before it has a key.
 func (t *Transport) reject(req *http.Request, err error) (*http.Response, error) {
 	wire.Close(req.Body)
-	return call{Transport: t, req: req}.do(err)
+	return (&call{Transport: t, req: req}).do(err)
 }
 
 // redirected reports whether req follows an earlier hop, which was served.

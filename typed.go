@@ -33,6 +33,10 @@ type Billing struct {
 	TruncatedDueToBalance bool `json:"truncated_due_to_balance"`
 }
 
+func newBilling(b envelope.Billing) Billing {
+	return Billing{b.CreditsCharged, int(b.RecordsCharged), b.BalanceRemaining, b.CreditsRequired, b.TruncatedDueToBalance}
+}
+
 // Pagination says whether more pages follow. [List] and [Pages] follow it.
 type Pagination struct {
 	// HasMore is also true if the server sent a cursor and no has_more.
@@ -76,7 +80,7 @@ func fetchResponse[T any](ctx context.Context, c *http.Client, r typedRequest) (
 	if err != nil {
 		return nil, err
 	}
-	resp := &Response[T]{Data: *a.Data, RequestID: a.RequestID, Billing: Billing(a.Billing)}
+	resp := &Response[T]{Data: *a.Data, RequestID: a.RequestID, Billing: newBilling(a.Billing)}
 	if p := a.Pagination; p != nil {
 		resp.Pagination = Pagination{HasMore: p.More(), NextCursor: p.NextCursor}
 	}

@@ -7,26 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 )
 
-// Billing is what a call cost. It converts to the public unifapi.Billing.
+// Billing is what a call cost.
 type Billing struct {
 	CreditsCharged        float64 `json:"credits_charged"`
-	RecordsCharged        int     `json:"records_charged"`
+	RecordsCharged        Count   `json:"records_charged"`
 	BalanceRemaining      float64 `json:"balance_remaining"`
 	CreditsRequired       float64 `json:"credits_required,omitempty"`
 	TruncatedDueToBalance bool    `json:"truncated_due_to_balance"`
-}
-
-// UnmarshalJSON reads records_charged in any spelling of a whole number.
-func (b *Billing) UnmarshalJSON(text []byte) error {
-	type plain Billing
-	fields := struct {
-		*plain
-		Records *Count `json:"records_charged"`
-	}{(*plain)(b), (*Count)(&b.RecordsCharged)}
-	return json.Unmarshal(text, &fields)
 }
 
 // Count is a whole number, which JSON may also spell as 100.0 or 1e2.
@@ -34,8 +25,11 @@ type Count int
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (c *Count) UnmarshalJSON(text []byte) error {
-	var n float64
-	if err := json.Unmarshal(text, &n); err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 {
+	if string(text) == "null" {
+		return nil
+	}
+	n, err := strconv.ParseFloat(string(text), 64)
+	if err != nil || n != math.Trunc(n) || math.Abs(n) > 1<<53 {
 		return fmt.Errorf("the count %.30s is not a whole number", text)
 	}
 	*c = Count(n)

@@ -157,6 +157,7 @@ func (it *Item) deliverPart(status int, body []byte, inferred bool) {
 // receipt shows an item's portion of the bill.
 func (it *Item) receipt() envelope.Receipt {
 	return envelope.Receipt{RequestID: it.lastBatch.requestID, Billing: envelope.Billing{
-		CreditsCharged: it.owed.Credits, RecordsCharged: it.owed.Records, BalanceRemaining: it.lastBatch.balance,
+		CreditsCharged: it.owed.Credits, RecordsCharged: envelope.Count(it.owed.Records),
+		BalanceRemaining: it.lastBatch.balance,
 	}}
 }
