@@ -119,7 +119,7 @@ func TestPagesAccountForEveryCredit(t *testing.T) {
 
 func TestPostPagesResumeAfterACut(t *testing.T) {
 	for _, path := range []string{"/seo/keywords/ideas", "/seo/keywords/suggestions"} {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 130})
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 160})
 		client, body := server.Client(), map[string]any{"keywords": []string{"tea"}}
 		var got []string
 		var next string
@@ -129,7 +129,7 @@ func TestPostPagesResumeAfterACut(t *testing.T) {
 			}
 			server.SetCredits(1000)
 		}
-		if want := []string{"100 false false", "30 false false", "0 false true", "100 false false", "50 true false"}; !slices.Equal(got, want) {
+		if want := []string{"100 false false", "60 false false", "0 false true", "100 false false", "50 true false"}; !slices.Equal(got, want) {
 			t.Errorf("%s: got %q", path, got)
 		}
 	}

@@ -12,6 +12,9 @@ const (
 	// A batch joins the queue when no lookup has joined it for quietTime and no other
 	// of its kind is under way, and else after maxCollecting.
 	quietTime, maxCollecting = 20 * time.Millisecond, time.Second
+	// These take their place while a batch is so small that it would pay its operation's
+	// minimum for records that it lacks.
+	quietBelowMinimum, maxBelowMinimum = 200 * time.Millisecond, 10 * time.Second
 	// trialEvery is how often a batch of two is tried once batches have shrunk to one.
 	trialEvery = 50
 	// maxBatchers is how many batchers are kept before the idle ones are forgotten.
@@ -117,12 +120,15 @@ func (b *batcher) review() {
 // timeToCollect is how much longer g waits for lookups before it joins the queue.
 func (b *batcher) timeToCollect(g *Group) time.Duration {
 	now := time.Now()
-	wait := maxCollecting - now.Sub(b.opened)
+	quiet, longest := quietTime, maxCollecting
+	if float64(len(g.items)) < b.form.Minimum {
+		quiet, longest = quietBelowMinimum, maxBelowMinimum
+	}
+	wait := longest - now.Sub(b.opened)
 	switch {
 	case b.running == 0:
-		wait = min(wait, quietTime-now.Sub(b.active))
-	case b.form.Minimum > 0 && len(g.items) < b.size/2:
-		// A small batch would pay for records that it lacks, and the running ones' callers may fill it.
+		wait = min(wait, quiet-now.Sub(b.active))
+	case b.form.Minimum > 0 && len(g.items) < b.size/2: // the running ones' callers may soon fill it
 		wait = time.Hour
 	}
 	if c := g.findFirstDue(); !c.Due().IsZero() {
