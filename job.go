@@ -18,8 +18,8 @@ import (
 	"github.com/unifapi/unifapi/internal/wire"
 )
 
-// These bound how long an attempt waits for the body of a failed response.
-const minErrorBodyWait, maxErrorBodyWait = 250 * time.Millisecond, 5 * time.Second
+// maxErrorBodyWait is the longest that an attempt waits for the body of a failed response.
+const maxErrorBodyWait = 5 * time.Second
 
 var errBodyStalled = errors.New("unifapi: the body of a failed response stalled")
 
@@ -211,7 +211,7 @@ func (j *job) needsBody(resp *http.Response) bool {
 
 // readBody reads the body of a's response into memory.
 func (j *job) readBody(a attempt) wire.Body {
-	ctx, limit := context.Background(), wire.MaxLarge
+	ctx, limit := j.ctx, wire.MaxLarge
 	if !isSuccess(a.Response.StatusCode) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(j.ctx, j.errorBodyWait(a), errBodyStalled)
@@ -225,14 +225,18 @@ func (j *job) readBody(a attempt) wire.Body {
 	return body
 }
 
-// errorBodyWait is how long to wait for the body of a's failed response. A 429's gets less
-// time if it would hold up the retry, or leave a caller no time for the spare key.
+// errorBodyWait is how long to wait for the body of a's failed response. It is less if a body
+// that stalls would hold up a retry, or leave a caller no time for the spare key.
 func (j *job) errorBodyWait(a attempt) time.Duration {
-	if a.Response.StatusCode != http.StatusTooManyRequests {
-		return maxErrorBodyWait
+	status, caller := a.Response.StatusCode, j.party.FirstDue()
+	wait := max(a.answer.Wait, minBackoff)
+	switch {
+	case j.retries(status) && j.sends <= j.maxRetries && !caller.TooLate(a.ended.Add(wait), gate.MinTimeLeft):
+		return min(wait, maxErrorBodyWait)
+	case status == http.StatusTooManyRequests && caller.HasFallback:
+		return min(halt.TimeLeft(caller.Deadline)/4, maxErrorBodyWait)
 	}
-	wait := min(a.answer.Wait, halt.TimeLeft(j.party.FirstDeadline())/4, maxErrorBodyWait)
-	return max(wait, minErrorBodyWait)
+	return maxErrorBodyWait
 }
 
 func (j *job) reporter() reporter {

@@ -132,15 +132,19 @@ func (r *retrier) retryWait(a attempt) (wait time.Duration, ok bool) {
 		}
 		return wait, a.failure != nil && a.failure.Reach == wire.Unopened
 	}
-	status := a.Response.StatusCode
-	transient := status == http.StatusInternalServerError || status == http.StatusServiceUnavailable
 	switch {
-	case status != http.StatusTooManyRequests && (!transient || !r.retryServerErrors):
+	case !r.retries(a.Response.StatusCode):
 		return 0, false
 	case a.answer.Wait == ledger.Unknown:
 		return r.jitteredBackoff(), true
 	}
 	return max(a.answer.Wait, minBackoff), true
+}
+
+// retries reports whether a response with this status is of a kind that is retried.
+func (c *config) retries(status int) bool {
+	transient := status == http.StatusInternalServerError || status == http.StatusServiceUnavailable
+	return status == http.StatusTooManyRequests || transient && c.retryServerErrors
 }
 
 func (r *retrier) jitteredBackoff() time.Duration {

@@ -1,11 +1,14 @@
 package integration
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,16 +17,44 @@ import (
 	"github.com/unifapi/unifapi/internal/sim"
 )
 
-func TestAFailuresSlowBodyIsNotCutForADeadline(t *testing.T) {
-	const body = `{"error":{"type":"not_found","billing":{"credits_charged":1}}}`
-	unpairedModes.run(t, "", func(t *testing.T, m *mode) {
-		client := m.script().Client(unifapi.WithTransport(sim.RoundTripFunc(func(*http.Request) (*http.Response, error) {
-			r, w := io.Pipe()
-			time.AfterFunc(1500*ms, func() { _, _ = io.WriteString(w, body); w.Close() })
-			return &http.Response{StatusCode: http.StatusNotFound, Body: r}, nil
-		})))
-		if got := rig.GetWithin(2*sec, client); got.Err != nil || got.Body != body {
-			t.Errorf("got %+v", got)
+// slowBody is a base whose first response has its body after a delay. Later ones are sound.
+func slowBody(status int, body string, delay time.Duration) unifapi.Option {
+	var calls atomic.Int32
+	return unifapi.WithTransport(sim.RoundTripFunc(func(*http.Request) (*http.Response, error) {
+		if calls.Add(1) > 1 {
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(rig.Sound))}, nil
+		}
+		r, w := io.Pipe()
+		time.AfterFunc(delay, func() { _, _ = io.WriteString(w, body); w.Close() })
+		return &http.Response{StatusCode: status, Header: http.Header{"Retry-After": {"1"}}, Body: r}, nil
+	}))
+}
+
+func TestASlowBody(t *testing.T) {
+	const body = `{"error":{"type":"some","billing":{"credits_charged":1}}}`
+	for _, status := range []int{404, 429, 503} {
+		unpairedModes.run(t, fmt.Sprint("is not cut if no retry follows a ", status), func(t *testing.T, m *mode) {
+			client := m.script().Client(slowBody(status, body, 1500*ms), unifapi.WithServerErrorRetries())
+			if got := rig.GetWithin(2*sec, client); got.Err != nil || got.Body != body {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+	unpairedModes.run(t, "does not keep a 503 from its retry", func(t *testing.T, m *mode) {
+		client := m.script().Client(slowBody(503, body, time.Hour), unifapi.WithServerErrorRetries())
+		rig.GetWithin(4*sec, client).Want(t, 200)
+	})
+	unpairedModes.run(t, "does not keep a 429 from the spare key", func(t *testing.T, m *mode) {
+		rig.GetWithin(2*sec, m.script().Client(slowBody(429, body, time.Hour), spare)).Want(t, 200)
+	})
+	keepingModes.run(t, "does not hold up a Drain that cannot wait", func(t *testing.T, m *mode) {
+		client := m.script().Client(slowBody(200, rig.Sound, time.Hour))
+		rig.GetWithin(sec, client)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		began := time.Now()
+		if err := client.Transport.(lookupMaker).Drain(ctx); !errors.Is(err, context.Canceled) || time.Since(began) > 0 {
+			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})
 }

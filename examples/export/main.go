@@ -96,7 +96,6 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 	})
 	transport := unifapi.NewTransport(key, append(opts, watchCache,
 		unifapi.WithBatching(), unifapi.WithCache(store, maxAge), unifapi.WithStore(store), unifapi.WithMeter(meter))...)
-	defer transport.Drain(context.Background()) //nolint:errcheck // it fails only if that context ends
 	client := &http.Client{Transport: transport}
 
 	lines, done := make([]line, len(names)), 0
@@ -110,6 +109,7 @@ func export(ctx context.Context, log io.Writer, names []string, path, key string
 			fmt.Fprintf(log, "%q: %v\n", result.Input, result.Err)
 		}
 	}
+	_ = transport.Drain(context.Background()) // it fails only if that context ends
 	fmt.Fprintf(log, "%d of %d users done, %.10g credits spent\n", done, len(names), meter.Spent())
 	if done < len(names) {
 		return errors.Join(context.Cause(ctx),
