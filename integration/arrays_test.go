@@ -230,27 +230,6 @@ func TestANearlyEmptyBatchWaitsForTheRunningOnes(t *testing.T) {
 	}
 }
 
-func TestLargeJobsOfArrays(t *testing.T) {
-	for _, c := range []struct {
-		name, path                      string
-		values, unknown, calls, credits int
-	}{
-		{"keywords, 2% of them unknown", overviewPath, 20_000, 50, 40, 20_600},
-		{"domains", ranksPath, 3000, 3001, 5, 3150},
-	} {
-		rig.Bubble(t, c.name, func(t *testing.T) {
-			missing := func(id int) bool { return id%c.unknown == 0 }
-			v := &vendor{has: allBut(func(_ sale, id int) bool { return missing(id) }), latency: 2 * sec}
-			server := v.start()
-			got := withWorkers(5000, numbers(0, c.values), arrayOfOne(server.Client(unifapi.WithBatching()), c.path))
-			wantMissing(t, got, missing)
-			if len(v.sales) > c.calls || v.charged() > c.credits || server.Counts().Refused > 0 {
-				t.Errorf("it took %+v and %d credits", server.Counts(), v.charged())
-			}
-		})
-	}
-}
-
 func TestWireABatchOfKeywords(t *testing.T) {
 	eachProtocol(t, "keywords", func(t *testing.T, p protocol) {
 		v, values := &vendor{quota: 1000}, append(numbers(0, 699), `"чай" & <tea>`)

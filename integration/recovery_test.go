@@ -137,6 +137,9 @@ func TestAbsentRecords(t *testing.T) {
 					_, singles := v.timesAsked(id)
 					return singles == 0
 				})
+				if unchecked < 0 {
+					t.Fatal("every record was asked for alone")
+				}
 				v.has = nil
 				id := strconv.Itoa(unchecked + 1)
 				wantNoneMissing(t, []rig.Outcome{lookUp(id)})
