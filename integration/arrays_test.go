@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -219,10 +220,11 @@ func TestANearlyEmptyBatchWaitsForTheRunningOnes(t *testing.T) {
 				return rig.Finish(client.Do(rig.Request(ctx, http.MethodPost, c.path, body)))
 			}
 			lookUp("1").Want(t, 200) // shows the quota, and how long a call takes
-			go withWorkers(100, numbers(100, 200), lookUp)
+			var others sync.WaitGroup
+			others.Go(func() { withWorkers(100, numbers(100, 200), lookUp) })
 			time.Sleep(100 * ms)
 			lookUp("2").Want(t, 200)
-			time.Sleep(time.Minute)
+			others.Wait()
 			if _, singles := v.timesAsked("2"); (singles == 0) != c.waits {
 				t.Errorf("the calls' sizes are %v", v.sizes())
 			}

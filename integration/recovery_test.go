@@ -283,11 +283,12 @@ func TestASearchKeepsToItsCallersTime(t *testing.T) {
 			if c.maxWait > 0 {
 				opts = append(opts, unifapi.WithMaxWait(c.maxWait))
 			}
-			client, began := v.client(opts...), time.Now()
+			server := v.start()
+			client, began := server.Client(opts...), time.Now()
 			got := inOrder(numbers(0, 100), func(id string) rig.Outcome {
 				return getInTime(c.deadline, client, "/x/users/"+id)
 			})
-			took, calls := time.Since(began), len(v.sales)
+			took, calls := time.Since(began), server.Counts().Served
 			wantStatuses(t, got[:c.served], map[int]int{200: c.served})
 			for _, o := range got[c.served:] {
 				if o.Status != 200 && o.Status != 502 && !errors.Is(o.Err, context.DeadlineExceeded) {
@@ -295,8 +296,8 @@ func TestASearchKeepsToItsCallersTime(t *testing.T) {
 				}
 			}
 			time.Sleep(5 * time.Minute)
-			if took > c.within+ms || len(v.sales) > calls+2 {
-				t.Errorf("the callers took %v, and %d calls ended after that", took, len(v.sales)-calls)
+			if later := server.Counts().Served - calls; took > c.within+ms || later > 0 {
+				t.Errorf("the callers took %v, and %d calls were made after that", took, later)
 			}
 		})
 	}

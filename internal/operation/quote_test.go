@@ -153,6 +153,15 @@ func TestLearn(t *testing.T) {
 	}
 }
 
+func TestABillForAFreeOperationRaisesItsPrice(t *testing.T) {
+	var prices operation.Prices
+	q := quote("GET", "/hacker-news/items/1", "")
+	prices.Learn(q, 3, 1)
+	if got, _ := prices.Current(q); got.Price() != 3 {
+		t.Errorf("the price is %v, want 3", got.Price())
+	}
+}
+
 func TestWhichRequestsABillSpeaksFor(t *testing.T) {
 	for _, c := range []struct {
 		billed, other string
@@ -165,7 +174,6 @@ func TestWhichRequestsABillSpeaksFor(t *testing.T) {
 		{"/x/users/1/tweets", "/x/users/2/tweets", 300, true},
 		{"/x/users/1/tweets", "/x/users/1/followers", 100, false},
 		{"/x/users/1", "/x/tweets/1", 1, false},
-		{"/hacker-news/items/1", "/hacker-news/items/2", 3, true},
 		{"/linkedin/users/ada/posts", "/linkedin/users/ada/posts", 1000, false},
 	} {
 		var prices operation.Prices
