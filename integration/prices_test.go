@@ -362,7 +362,9 @@ func TestABillRaisesItsOperationsPrice(t *testing.T) {
 		v := &vendor{minimum: 80}
 		lookUp := arrayOfOne(v.client(limitOf(150), unifapi.WithBatching()), overviewPath)
 		lookUp("tea").Want(t, 200)
-		rig.WantUnsentAtOnce(t, func() rig.Outcome { return lookUp("rye") }, unifapi.ErrSpendLimit)
+		if err := lookUp("rye").Err; !errors.Is(err, unifapi.ErrSpendLimit) || !errors.Is(err, unifapi.ErrNotSent) {
+			t.Errorf("got %v", err)
+		}
 	})
 }
 

@@ -104,12 +104,15 @@ type Reply struct {
 	Records []json.RawMessage
 	// Strays is true if there was also a record that goes with no value.
 	Strays bool
+	// Doubtful marks each value that has no record, but that the server may have taken for
+	// another: a stray's, or one that it would spell the same.
+	Doubtful []bool
 	// frame is the data of a POST lookup's answer, with no record in it.
 	frame []byte
 }
 
-// ReadReply matches the records in data, which is valid JSON, with the values that a batch
-// asked for. It reports false if data has another shape.
+// ReadReply matches the records in data, which is valid JSON, with the distinct values that a
+// batch asked for. It reports false if data has another shape.
 func (f *BatchForm) ReadReply(data []byte, values []string) (Reply, bool) {
 	list := gjson.ParseBytes(data)
 	if f.records != "" {
@@ -118,8 +121,8 @@ func (f *BatchForm) ReadReply(data []byte, values []string) (Reply, bool) {
 	if !list.IsArray() {
 		return Reply{}, false
 	}
-	r := Reply{form: f, Records: make([]json.RawMessage, len(values))}
-	r.Strays = f.match(values, list.Array(), r.Records)
+	r := Reply{form: f, Records: make([]json.RawMessage, len(values)), Doubtful: make([]bool, len(values))}
+	r.match(values, list.Array())
 	if f.singlePath == "" {
 		r.frame, _ = sjson.SetRawBytes(data, f.records, []byte("[]"))
 		if gjson.GetBytes(r.frame, f.array).Exists() { // it repeats all the callers' values
@@ -129,52 +132,46 @@ func (f *BatchForm) ReadReply(data []byte, values []string) (Reply, bool) {
 	return r, true
 }
 
-// match fills matched with each value's record, and reports whether any record is a stray.
-func (f *BatchForm) match(values []string, records []gjson.Result, matched []json.RawMessage) (strays bool) {
-	asked := make(map[string][]int, len(values))
+// match gives each value the record that names it exactly. If the server respells values, one
+// that is left over then takes a spare record of the same rough spelling, if neither has a rival.
+func (r *Reply) match(values []string, records []gjson.Result) {
+	places := make(map[string]int, len(values))
 	for i, value := range values {
-		asked[f.Fold(value)] = append(asked[f.Fold(value)], i)
+		places[r.form.Fold(value)] = i
 	}
-	// leftOver holds the other records, and the values that have none, by their rough spelling.
-	type candidates struct {
-		records []gjson.Result
-		values  []int
-		stray   bool // one of the records is for no value, and not just a second for one
-	}
-	leftOver := map[string]*candidates{}
-	of := func(value string) *candidates {
-		spelling := roughly(value)
-		if leftOver[spelling] == nil {
-			leftOver[spelling] = new(candidates)
-		}
-		return leftOver[spelling]
-	}
+	spare, unasked := map[string][]gjson.Result{}, map[string]bool{} // by rough spelling
 	for _, record := range records {
-		value := f.valueOf(record)
-		places := asked[f.Fold(value)]
-		if len(places) == 0 || matched[places[0]] != nil {
-			c := of(value)
-			c.records, c.stray = append(c.records, record), c.stray || len(places) == 0
+		value := r.form.valueOf(record)
+		i, asked := places[r.form.Fold(value)]
+		if asked && r.Records[i] == nil {
+			r.Records[i] = json.RawMessage(record.Raw)
 			continue
 		}
-		for _, i := range places {
-			matched[i] = json.RawMessage(record.Raw)
+		rough := roughly(value)
+		spare[rough], unasked[rough] = append(spare[rough], record), unasked[rough] || !asked
+	}
+
+	leftOver, served := map[string][]int{}, map[string]bool{}
+	for i, value := range values {
+		switch {
+		case !r.form.respells:
+		case r.Records[i] == nil:
+			leftOver[roughly(value)] = append(leftOver[roughly(value)], i)
+		default:
+			served[roughly(value)] = true
 		}
+	}
+	for rough, places := range leftOver {
+		if rough != "" && len(places) == 1 && len(spare[rough]) == 1 {
+			r.Records[places[0]], unasked[rough] = json.RawMessage(spare[rough][0].Raw), false
+		}
+	}
+	for _, stray := range unasked {
+		r.Strays = r.Strays || stray
 	}
 	for i, value := range values {
-		if matched[i] == nil && f.respells {
-			c := of(value)
-			c.values = append(c.values, i)
-		}
+		r.Doubtful[i] = r.Records[i] == nil && (r.Strays || served[roughly(value)])
 	}
-	for spelling, c := range leftOver {
-		if spelling != "" && len(c.records) == 1 && len(c.values) == 1 {
-			matched[c.values[0]] = json.RawMessage(c.records[0].Raw)
-		} else {
-			strays = strays || c.stray
-		}
-	}
-	return strays
 }
 
 func (f *BatchForm) valueOf(record gjson.Result) string {

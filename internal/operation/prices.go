@@ -37,10 +37,10 @@ func (p *Prices) Learn(q Quote, credits float64, records int) {
 	switch {
 	case credits <= l.For(records):
 		// A record that costs less than we thought shows that the raise was the minimum's.
-		if records > 0 && each < l.Rate && l.raisedBy > 0 {
-			l.Rate, l.Minimum = max(each, q.Tariff.Rate), max(l.Minimum, min(l.raisedBy, credits))
+		if records > 0 && each < l.Rate && l.raisedBy > 0 && credits >= l.raisedBy {
+			l.Rate, l.Minimum = max(each, q.Tariff.Rate), max(l.Minimum, l.raisedBy)
 		}
-	case records == 0 || l.Rate*float64(records) < l.Minimum: // so few records cost the minimum
+	case records == 0 || q.Records == 0 || l.Rate*float64(records) < l.Minimum: // so few records cost the minimum
 		l.Minimum, l.confirmed = credits, false
 	default:
 		l.Rate, l.raisedBy = each, credits

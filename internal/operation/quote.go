@@ -82,8 +82,10 @@ func (r Request) count(param string) int {
 func (r Request) pageSize(p PageSize) int {
 	query, err := url.ParseQuery(r.Query)
 	sizes := query[p.Param]
-	if size := gjson.GetBytes(r.Body, p.Param); size.Exists() {
-		sizes = append(sizes, size.String())
+	for name, size := range gjson.ParseBytes(r.Body).ForEach {
+		if name.Str == p.Param {
+			sizes = append(sizes, size.String())
+		}
 	}
 	switch {
 	case err != nil || len(sizes) > 1:

@@ -28,8 +28,8 @@ type absences struct {
 // absence is what batches have shown about one item.
 type absence struct {
 	timesLeftOut int
-	// doubtful is true if one of those batches had a record that nobody asked for. That may be
-	// this item's in another spelling, so such a batch proves nothing.
+	// doubtful is true if one of those batches proves nothing, since it may have been cut short, or
+	// have had this item's record in another spelling.
 	doubtful  bool
 	lastBatch batchPart
 }
@@ -54,9 +54,9 @@ func (b *batcher) learnFromSingle(g *Group, a Attempt) {
 }
 
 // noteLeftOut decides what follows for an item that a batch left out.
-func (b *batcher) noteLeftOut(it *Item, strays bool) {
+func (b *batcher) noteLeftOut(it *Item, doubtful bool) {
 	it.timesLeftOut++
-	it.doubtful = it.doubtful || strays
+	it.doubtful = it.doubtful || doubtful
 	absent := it.timesLeftOut >= 2*b.longestOmission+2
 	switch {
 	case !absent && it.hasTimeForTwoCalls():

@@ -115,15 +115,16 @@ func (b *batcher) distributeRecords(items []*Item, a Attempt, reply batchReply) 
 	}
 
 	tailMissing := len(leftOut) >= minTail && leftOut[0] == items[len(found)]
-	for _, it := range leftOut {
+	for i, it := range items {
 		switch {
+		case reply.Records[i] != nil:
 		case reply.truncated && a.CutBy == "":
 			it.inferError(http.StatusPaymentRequired, "insufficient_credits",
 				"The balance ran out within the batch that asked for this record.")
 		case len(found) > 0 && (tailMissing || a.CutBy != ""): // the batch did not get as far as this one
 			b.collect(it)
 		default:
-			b.noteLeftOut(it, reply.Strays || a.CutBy != "")
+			b.noteLeftOut(it, reply.Doubtful[i] || a.CutBy != "")
 		}
 	}
 	b.reviewAbsent()

@@ -189,6 +189,9 @@ func (b *batcher) noteStart(g *Group) {
 func (b *batcher) noteEnd(g *Group) {
 	b.running--
 	b.active = time.Now()
+	if b.form.Minimum > 0 && b.running == 0 {
+		b.opened = b.active // its time to collect starts anew, so that those callers can fill it
+	}
 	if g.purpose == check {
 		b.checksRunning--
 		b.reviewAbsent()
