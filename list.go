@@ -28,7 +28,8 @@ type Page[T any] struct {
 	RequestID string
 	Billing   Billing
 	// Next is where the listing resumes, as the from argument of [Pages] or
-	// [PostPages]. If this page failed or was cut short, Next leads to it again.
+	// [PostPages]. If this page failed, was cut short or has rows beyond
+	// [WithMaxRows], Next leads to it again.
 	Next string
 	// Last is true on the page that completes the listing.
 	Last bool
@@ -38,7 +39,8 @@ type Page[T any] struct {
 // when it is needed. Paths, decoding and errors are as for [Get].
 //
 // An error is the last thing yielded, after all the rows in hand. A listing
-// that ends without one is complete; see [ErrTruncated] and [ErrBrokenPaging].
+// that ends without one is complete, or has reached [WithMaxRows]; see
+// [ErrTruncated] and [ErrBrokenPaging].
 func List[T any](
 	ctx context.Context, c *http.Client, path string, query url.Values, opts ...CallOption,
 ) iter.Seq2[T, error] {
@@ -52,9 +54,13 @@ func List[T any](
 func Pages[T any](
 	ctx context.Context, c *http.Client, path string, query url.Values, from string, opts ...CallOption,
 ) iter.Seq2[Page[T], error] {
-	listing := paging.NewGet(query, operation.Lookup(http.MethodGet, path).CursorParams())
-	fetch := func(cursor string) (fetchedPage[T], error) {
-		r := typedRequest{method: http.MethodGet, path: path, query: listing.Query(cursor), opts: opts, isPage: true}
+	listing := paging.NewGet(query, operation.Lookup(http.MethodGet, path))
+	fetch := func(cursor string, wanted int) (fetchedPage[T], error) {
+		pageQuery, err := listing.Query(cursor, wanted)
+		if err != nil {
+			return fetchedPage[T]{}, notSent(err)
+		}
+		r := typedRequest{method: http.MethodGet, path: path, query: pageQuery, opts: opts, isPage: true}
 		a, err := fetchAnswer[[]T](ctx, c, r)
 		if err != nil {
 			if e, ok := errors.AsType[*url.Error](err); ok && cursor != "" {
@@ -65,7 +71,9 @@ func Pages[T any](
 		step := listing.Step(cursor, len(*a.Data), a.Pagination, a.body)
 		return fetchedPage[T]{Receipt: a.Receipt, resp: a.resp, items: *a.Data, step: step}, nil
 	}
-	return func(yield func(Page[T], error) bool) { followPages(cmp.Or(from, listing.Start), fetch, yield) }
+	return func(yield func(Page[T], error) bool) {
+		followPages(cmp.Or(from, listing.Start), maxRows(opts), fetch, yield)
+	}
 }
 
 // PostList is [List] for POST operations: it yields the items of data.results.
@@ -74,7 +82,7 @@ func Pages[T any](
 //
 // It pages by "offset", or by a token once the server sends one, until the
 // server shows that there is no more. An operation that is known not to page,
-// such as /news/search, gets one call with the body as it was given.
+// such as /news/search, gets one call with no offset added.
 func PostList[T any](ctx context.Context, c *http.Client, path string, body any, opts ...CallOption) iter.Seq2[T, error] {
 	return pageItems(PostPages[T](ctx, c, path, body, "", opts...))
 }
@@ -87,7 +95,7 @@ func PostPages[T any](
 	var unread paging.Post[T]
 	encoded, err := jsonbody.Encode(body)
 	if err == nil {
-		unread, err = paging.NewPost[T](encoded, operation.Lookup(http.MethodPost, path).Unpaged)
+		unread, err = paging.NewPost[T](encoded, operation.Lookup(http.MethodPost, path))
 	}
 	if err != nil {
 		return func(yield func(Page[T], error) bool) { yield(Page[T]{Next: from}, notSent(err)) }
@@ -95,8 +103,10 @@ func PostPages[T any](
 	r := typedRequest{method: http.MethodPost, path: path, opts: opts, isPage: true}
 	return func(yield func(Page[T], error) bool) {
 		listing := unread // each pass starts afresh
-		fetch := func(at string) (fetchedPage[T], error) { return fetchPostPage(ctx, c, r, &listing, at) }
-		followPages(from, fetch, yield)
+		fetch := func(at string, wanted int) (fetchedPage[T], error) {
+			return fetchPostPage(ctx, c, r, &listing, at, wanted)
+		}
+		followPages(from, maxRows(opts), fetch, yield)
 	}
 }
 
@@ -110,9 +120,9 @@ type fetchedPage[T any] struct {
 
 // fetchPostPage sends r with the body that asks for the page at position at.
 func fetchPostPage[T any](
-	ctx context.Context, c *http.Client, r typedRequest, listing *paging.Post[T], at string,
+	ctx context.Context, c *http.Client, r typedRequest, listing *paging.Post[T], at string, wanted int,
 ) (fetchedPage[T], error) {
-	body, err := listing.Seek(at)
+	body, err := listing.Seek(at, wanted)
 	if err != nil {
 		return fetchedPage[T]{}, notSent(err)
 	}
@@ -135,11 +145,14 @@ func fetchPostPage[T any](
 	return f, nil
 }
 
-// followPages makes one pass over a listing, and yields its pages.
-func followPages[T any](at string, fetch func(at string) (fetchedPage[T], error), yield func(Page[T], error) bool) {
+// followPages makes one pass over a listing, and yields its pages. wanted is how many
+// more rows it may yield, or 0 for all.
+func followPages[T any](
+	at string, wanted int, fetch func(at string, wanted int) (fetchedPage[T], error), yield func(Page[T], error) bool,
+) {
 	guard := paging.NewGuard()
 	for {
-		f, err := fetch(at)
+		f, err := fetch(at, wanted)
 		if err == nil {
 			err = brokenPaging(guard.CheckRows(f.step))
 		}
@@ -155,20 +168,26 @@ func followPages[T any](at string, fetch func(at string) (fetchedPage[T], error)
 		}
 
 		// The rows are good. Any error from here on is yielded after them.
-		if f.Billing.TruncatedDueToBalance {
+		page.Items = f.items
+		switch {
+		case wanted > 0 && len(f.items) > wanted:
+			page.Items = f.items[:wanted]
+		case f.Billing.TruncatedDueToBalance:
 			err = truncationError(f.resp)
-		} else {
+		default:
 			at, err = guard.Advance(at, f.step)
 			err = brokenPaging(err)
+			page.Next, page.Last = at, f.step.Last && err == nil
 		}
-		page.Items, page.Next, page.Last = f.items, at, f.step.Last && err == nil
-		if !yield(page, nil) || page.Last {
+		enough := wanted > 0 && len(page.Items) == wanted // what stops the next page no longer matters
+		if !yield(page, nil) || page.Last || enough {
 			return
 		}
 		if err != nil {
 			yield(Page[T]{Next: at}, err)
 			return
 		}
+		wanted = max(wanted-len(page.Items), 0)
 	}
 }
 

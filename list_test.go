@@ -1,11 +1,15 @@
 package unifapi_test
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"log"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -119,7 +123,7 @@ func TestPagesAccountForEveryCredit(t *testing.T) {
 
 func TestPostPagesResumeAfterACut(t *testing.T) {
 	for _, path := range []string{"/seo/keywords/ideas", "/seo/keywords/suggestions"} {
-		server := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 130})
+		server := unifapitest.NewMemoryServer(unifapitest.Config{Credits: 160})
 		client, body := server.Client(), map[string]any{"keywords": []string{"tea"}}
 		var got []string
 		var next string
@@ -129,7 +133,7 @@ func TestPostPagesResumeAfterACut(t *testing.T) {
 			}
 			server.SetCredits(1000)
 		}
-		if want := []string{"100 false false", "30 false false", "0 false true", "100 false false", "50 true false"}; !slices.Equal(got, want) {
+		if want := []string{"100 false false", "60 false false", "0 false true", "100 false false", "50 true false"}; !slices.Equal(got, want) {
 			t.Errorf("%s: got %q", path, got)
 		}
 	}
@@ -345,6 +349,7 @@ func TestStoredPositionsResume(t *testing.T) {
 		{"/a", "-1:cursor:a", `{"cursor":"a","offset":5}`},
 		{"/a", "200:search_after_token:a", `{"offset":5,"search_after_token":"a"}`},
 		{"/a", "200@100:search_after_token:a", `{"offset":100,"search_after_token":"a"}`},
+		{"/seo/a", "30000@100/960:search_after_token:a", `{"offset":100,"search_after_token":"a","limit":960}`},
 		{"/news/search", "10", ""},
 		{"/news/search", "10:cursor:a", `{"cursor":"a"}`},
 	} {
@@ -356,6 +361,217 @@ func TestStoredPositionsResume(t *testing.T) {
 		}
 		if err != nil || len(pages) != 1 || !pages[0].Last || sent != c.sent {
 			t.Errorf("%s from %s: sent %s, and got %+v, %v", c.path, c.from, sent, pages, err)
+		}
+	}
+}
+
+func ExampleWithMaxRows() {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{})
+
+	ctx, path := context.Background(), "/x/users/101/tweets"
+	var tweets []Tweet
+	for tweet, err := range unifapi.List[Tweet](ctx, server.Client(), path, nil, unifapi.WithMaxRows(13)) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		tweets = append(tweets, tweet)
+	}
+	fmt.Printf("%d posts, %d call, %d credits\n", len(tweets), server.Counts().Served, server.Counts().Charged)
+	// Output: 13 posts, 1 call, 13 credits
+}
+
+// counting returns the numbers from start up to end.
+func counting(start, end int) (rows []int) {
+	for i := start; i < end; i++ {
+		rows = append(rows, i)
+	}
+	return rows
+}
+
+// pass returns the rows of one pass over a listing, and its final page.
+func pass(t *testing.T, pages iter.Seq2[unifapi.Page[int], error]) (rows []int, final unifapi.Page[int]) {
+	t.Helper()
+	for page, err := range pages {
+		if err != nil {
+			t.Fatal(err)
+		}
+		rows, final = append(rows, page.Items...), page
+	}
+	return rows, final
+}
+
+func TestMaxRowsTakesTheFewestCallsAndCredits(t *testing.T) {
+	const total = 3000
+	for _, c := range []struct {
+		path, param          string // a path with no param is a POST
+		own, n, calls, spent int
+	}{
+		{"/x/users/1/tweets", "max_results", 0, 250, 3, 250},
+		{"/x/users/1/tweets", "max_results", 30, 70, 3, 70},
+		{"/x/users/1/tweets", "max_results", 500, 101, 2, 101},
+		{"/tiktok/search/videos", "limit", 0, 51, 2, 51},
+		{"/seo/keywords/ideas", "", 0, 7, 1, 50},
+		{"/seo/keywords/ideas", "", 0, 1010, 2, 1010},
+		{"/seo/keywords/ideas", "", 0, 2001, 3, 2001},
+		{"/seo/keywords/ideas", "", 60, 155, 3, 155},
+		{"/seo/keywords/ideas", "", 60, 130, 3, 150},
+		{"/seo/keywords/ideas", "", 20, 45, 3, 150},
+		{"/seo/keywords/ideas", "", 0, total, 3, total},
+		{"/seo/keywords/ideas", "", 0, math.MaxInt, 3, total},
+		{"/geo/mentions/search", "", 0, 1010, 2, 1010},
+	} {
+		serve := func(w http.ResponseWriter, r *http.Request) { unifapitest.ReplyPage(w, r, counting(0, total)) }
+		server := unifapitest.NewMemoryServer(unifapitest.Config{VendorPrices: true, Handler: http.HandlerFunc(serve)})
+		query, body := url.Values{}, map[string]int{}
+		if c.own > 0 {
+			query[c.param], body["limit"] = []string{fmt.Sprint(c.own)}, c.own
+		}
+		from := func(next string, n int) iter.Seq2[unifapi.Page[int], error] {
+			if c.param == "" {
+				return unifapi.PostPages[int](t.Context(), server.Client(), c.path, body, next, unifapi.WithMaxRows(n))
+			}
+			return unifapi.Pages[int](t.Context(), server.Client(), c.path, query, next, unifapi.WithMaxRows(n))
+		}
+		listing := from("", c.n)
+		for passes := 1; passes <= 2; passes++ {
+			rows, final := pass(t, listing)
+			if got := server.Counts(); !slices.Equal(rows, counting(0, min(c.n, total))) ||
+				final.Last != (c.n >= total) || got.Served != passes*c.calls || got.Charged != passes*c.spent {
+				t.Errorf("%+v: %d rows, Last is %v, and the API saw %+v", c, len(rows), final.Last, got)
+			}
+		}
+		if _, final := pass(t, listing); !final.Last {
+			if rows, _ := pass(t, from(final.Next, 1)); !slices.Equal(rows, []int{c.n}) {
+				t.Errorf("%+v: it resumes with %v", c, rows)
+			}
+		}
+	}
+}
+
+func TestMaxRowsNeverSkipsARowOrFailsAtTheLimit(t *testing.T) {
+	first := page("[1,2]", true, `"a"`)
+	cut := rig.Reply{Body: `{"data":[3],"billing":{"truncated_due_to_balance":true}}`}
+	for name, c := range map[string]struct {
+		second rig.Reply
+		next   string
+		last   bool
+	}{
+		"a page that fits":          {page("[3]", true, `"b"`), "b", false},
+		"a last page that fits":     {page("[3]", false, "null"), "", true},
+		"a page that is too long":   {page("[3,4]", true, `"b"`), "a", false},
+		"a last page that is so":    {page("[3,4]", false, "null"), "a", false},
+		"no way to the next page":   {page("[3]", true, "null"), "a", false},
+		"a page that was cut short": {cut, "a", false},
+	} {
+		s := rig.NewScript(first, c.second)
+		rows, final := pass(t, unifapi.Pages[int](t.Context(), s.Client(), "/reddit/a", nil, "", unifapi.WithMaxRows(3)))
+		if sends := s.Sends(); !slices.Equal(rows, []int{1, 2, 3}) || final.Next != c.next || final.Last != c.last ||
+			len(sends) != 2 || sends[1].URL.RawQuery != "cursor=a" {
+			t.Errorf("%s: got %v in %d calls, and ended with %+v", name, rows, len(sends), final)
+		}
+	}
+	listing := unifapi.List[int](t.Context(), rig.NewScript(first, cut).Client(), "/a", nil, unifapi.WithMaxRows(4))
+	if rows, err := collect(t, listing); len(rows) != 3 || !errors.Is(err, unifapi.ErrTruncated) {
+		t.Errorf("a cut below the limit gave %v and %v", rows, err)
+	}
+}
+
+func TestMaxRowsOnAnOperationWithOneAnswer(t *testing.T) {
+	for _, c := range []struct {
+		path, body, sent string
+		n, served        int
+		last             bool
+	}{
+		{"/news/search", `{}`, `{"limit":3}`, 3, 3, false},
+		{"/news/search", `{}`, `{"limit":3}`, 3, 2, true},
+		{"/news/search", `{}`, `{"limit":700}`, 705, 700, true},
+		{"/news/search", `{"limit":3}`, `{"limit":3}`, 5, 3, true},
+		{"/seo/serp", `{"q":"a","limit":50}`, `{"q":"a","limit":3}`, 3, 3, false},
+		{"/hotels/search", `{}`, `{}`, 3, 5, false},
+	} {
+		results, _ := json.Marshal(counting(0, c.served))
+		s := rig.NewScript(rig.Reply{Body: fmt.Sprintf(`{"data":{"results":%s}}`, results)})
+		body := json.RawMessage(c.body)
+		rows, final := pass(t, unifapi.PostPages[int](t.Context(), s.Client(), c.path, body, "", unifapi.WithMaxRows(c.n)))
+		if sends := s.Sends(); len(rows) != min(c.n, c.served) || final.Last != c.last || final.Next != "" ||
+			len(sends) != 1 || sends[0].Body != c.sent {
+			t.Errorf("%+v: sent %s, and got %d rows, Last %v and Next %q", c, sends[0].Body, len(rows), final.Last, final.Next)
+		}
+	}
+}
+
+// searchAfterAPI serves endless rows, and counts them. Its token holds the parameters that
+// must come with it, and it refuses an offset that reaches past 20,000 rows.
+func searchAfterAPI(t *testing.T, served *int) *http.Client {
+	return &http.Client{Transport: sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		var in struct {
+			Offset, Limit int
+			Token         string `json:"search_after_token"`
+		}
+		_ = json.NewDecoder(req.Body).Decode(&in)
+		start, size, params := in.Offset, cmp.Or(in.Limit, 100), fmt.Sprintf("%d,%d", in.Offset, in.Limit)
+		if in.Token != "" {
+			var pinned string
+			if _, _ = fmt.Sscan(in.Token, &start, &pinned); pinned != params {
+				t.Errorf("the token %q came with %s", in.Token, params)
+			}
+		} else if start+size > 20_000 {
+			t.Errorf("%s is past the reach of an offset", params)
+		}
+		*served += size
+		body, _ := json.Marshal(map[string]any{"data": map[string]any{
+			"results": counting(start, start+size), "search_after_token": fmt.Sprint(start+size, " ", params),
+		}})
+		return &http.Response{StatusCode: http.StatusOK, Request: req, Body: io.NopCloser(strings.NewReader(string(body)))}, nil
+	})}
+}
+
+func TestMaxRowsChangesNothingBesideASearchAfterToken(t *testing.T) {
+	for _, c := range []struct {
+		from             string
+		start, n, bought int
+		resumesAt        int
+	}{
+		{"", 0, 1010, 1010, 1010},
+		{"", 0, 2500, 2500, 2500},
+		{"", 0, 21_000, 21_000, 21_000},
+		{"", 0, 21_010, 22_000, 21_000},
+		{"100@0:search_after_token:100 0,0", 100, 70, 70, 170},
+		{"30000@0:search_after_token:30000 0,0", 30_000, 170, 200, 30_100},
+	} {
+		var bought int
+		client := searchAfterAPI(t, &bought)
+		from := func(next string, opts ...unifapi.CallOption) iter.Seq2[unifapi.Page[int], error] {
+			return unifapi.PostPages[int](t.Context(), client, "/seo/backlinks/list", nil, next, opts...)
+		}
+		rows, final := pass(t, from(c.from, unifapi.WithMaxRows(c.n)))
+		if !slices.Equal(rows, counting(c.start, c.start+c.n)) || bought != c.bought || final.Last {
+			t.Errorf("%+v: got %d rows of the %d bought, and Last is %v", c, len(rows), bought, final.Last)
+		}
+		for _, opts := range [][]unifapi.CallOption{nil, {unifapi.WithMaxRows(5)}} {
+			for p, err := range from(final.Next, opts...) {
+				if err != nil || p.Items[0] != c.resumesAt {
+					t.Errorf("%+v: from %q came %v and %v", c, final.Next, p.Items[:min(len(p.Items), 1)], err)
+				}
+				break
+			}
+		}
+	}
+}
+
+func TestMaxRowsRefusesBadInput(t *testing.T) {
+	s := rig.NewScript(page("[1]", false, "null"))
+	ctx, client, five := t.Context(), s.Client(), unifapi.WithMaxRows(5)
+	errs := map[string]error{}
+	_, errs["is for listings"] = unifapi.Get[[]int](ctx, client, "/x/a", nil, five)
+	_, errs["in place of Get or Post"] = unifapi.Post[[]int](ctx, client, "/seo/a", nil, five)
+	_, errs["0 is below 1"] = collect(t, unifapi.List[int](ctx, client, "/x/a", nil, unifapi.WithMaxRows(0)))
+	_, errs["-1 is below 1"] = collect(t, unifapi.PostList[int](ctx, client, "/seo/a", nil, unifapi.WithMaxRows(-1)))
+	_, errs["max_results, ten,"] = collect(t, unifapi.List[int](ctx, client, "/x/a", url.Values{"max_results": {"ten"}}, five))
+	_, errs["limit, 0,"] = collect(t, unifapi.PostList[int](ctx, client, "/seo/a", map[string]int{"limit": 0}, five))
+	for want, err := range errs {
+		if !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), want) || len(s.Sends()) > 0 {
+			t.Errorf("got %v after %d calls, want %q", err, len(s.Sends()), want)
 		}
 	}
 }

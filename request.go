@@ -40,7 +40,15 @@ func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
 		req.Header["Content-Type"] = []string{"application/json"}
 	}
 	for _, opt := range r.opts {
-		if err := opt.apply(req.Header); err != nil {
+		switch {
+		case !opt.limitsRows:
+			err = opt.setHeader(req.Header)
+		case !r.isPage:
+			err = errors.New("WithMaxRows is for listings: use List or PostList in place of Get or Post")
+		case opt.maxRows < 1:
+			err = fmt.Errorf("WithMaxRows: %d is below 1", opt.maxRows)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -92,7 +100,30 @@ func needsEscape(r rune) bool {
 }
 
 // A CallOption changes one typed call, or every page of one listing.
-type CallOption struct{ headerName, headerValue string }
+type CallOption struct {
+	headerName, headerValue string
+	// limitsRows is true for [WithMaxRows], which sets no header.
+	limitsRows bool
+	maxRows    int
+}
+
+// WithMaxRows ends each pass over a listing after n rows, with no error. Where the
+// operation has a page size, the listing picks sizes that take the fewest calls and buy
+// no row beyond those. A size in the query or the body is an upper bound.
+//
+// If a page still holds too many rows, the rest are dropped and [Page.Next] leads to that
+// page again. The call is refused unsent if n is below 1, or if it is a [Get] or a [Post].
+func WithMaxRows(n int) CallOption { return CallOption{limitsRows: true, maxRows: n} }
+
+// maxRows returns the n of the last [WithMaxRows] in opts, or 0.
+func maxRows(opts []CallOption) (n int) {
+	for _, opt := range opts {
+		if opt.limitsRows {
+			n = opt.maxRows
+		}
+	}
+	return n
+}
 
 // WithHeader sets a request header, such as X-Unifapi-Max-Credits. Of two
 // options for one name, the later wins. The call is refused unsent if HTTP does
@@ -101,7 +132,9 @@ type CallOption struct{ headerName, headerValue string }
 //
 // A listing adds a suffix to an Idempotency-Key, which differs from page to
 // page and is the same whenever one page is asked for again.
-func WithHeader(name, value string) CallOption { return CallOption{name, value} }
+func WithHeader(name, value string) CallOption {
+	return CallOption{headerName: name, headerValue: value}
+}
 
 // framingHeaders would be dropped by net/http, or would misdescribe the body.
 var framingHeaders = []string{
@@ -109,9 +142,9 @@ var framingHeaders = []string{
 	"Proxy-Connection", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
-// apply sets the header. Its errors quote neither a value nor the rest of a
+// setHeader applies [WithHeader]. Its errors quote neither a value nor the rest of a
 // malformed name, as either may hold a key.
-func (o CallOption) apply(header http.Header) error {
+func (o CallOption) setHeader(header http.Header) error {
 	name := http.CanonicalHeaderKey(o.headerName)
 	switch bad := strings.IndexFunc(name, illegalInHeaderName); {
 	case name == "":

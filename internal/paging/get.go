@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"maps"
 	"net/url"
+	"strconv"
 
 	"github.com/unifapi/unifapi/internal/envelope"
+	"github.com/unifapi/unifapi/internal/operation"
 )
 
 // Get is the listing of a GET operation. Its positions are the server's cursors, and ""
@@ -15,29 +17,34 @@ type Get struct {
 	// Start is the cursor in the caller's query, if there is one.
 	Start string
 
-	query       url.Values // without a cursor
-	cursorParam string
+	query url.Values // without a cursor
+	op    operation.Facts
 }
 
 // NewGet returns the listing for a caller's query. The query may hold a cursor under any
-// of cursorParams, but requests use the first of those names.
-func NewGet(query url.Values, cursorParams []string) Get {
-	l := Get{query: url.Values{}, cursorParam: cursorParams[0]}
+// of the operation's names for one, but requests use the first of those names.
+func NewGet(query url.Values, op operation.Facts) Get {
+	l := Get{query: url.Values{}, op: op}
 	maps.Copy(l.query, query)
-	for _, name := range cursorParams {
+	for _, name := range op.CursorParams() {
 		l.Start = cmp.Or(l.Start, l.query.Get(name))
 		l.query.Del(name)
 	}
 	return l
 }
 
-// Query returns the query that asks for the page at cursor.
-func (l Get) Query(cursor string) url.Values {
+// Query returns the query that asks for the page at cursor. wanted is how many more rows
+// are wanted, or 0 for all.
+func (l Get) Query(cursor string, wanted int) (url.Values, error) {
 	query := maps.Clone(l.query)
 	if cursor != "" {
-		query.Set(l.cursorParam, cursor)
+		query.Set(l.op.CursorParams()[0], cursor)
 	}
-	return query
+	size, err := pageSize(l.op, query.Get(l.op.Page.Param), wanted)
+	if size > 0 {
+		query.Set(l.op.Page.Param, strconv.Itoa(size))
+	}
+	return query, err
 }
 
 // Step reads the answer to the query for cursor. The answer's body has been decoded into

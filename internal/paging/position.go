@@ -1,6 +1,7 @@
 package paging
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,9 @@ import (
 // searchAfter names a token with a rule of its own: the other parameters, the offset
 // too, must stay as they were in the request whose answer held the first such token.
 const searchAfter = "search_after_token"
+
+// offsetReach is how many rows can be had by offset from an operation that has such a token.
+const offsetReach = 20_000
 
 // tokenNames are the names under which a paging token comes back and is sent.
 var tokenNames = []string{"offset_token", searchAfter, "cursor"}
@@ -34,6 +38,21 @@ type position struct {
 	// pinnedOffset is the offset to send beside a search_after_token, in decimal.
 	// If it is empty, the caller's own offset is sent, if there is one.
 	pinnedOffset string
+	// size is the page size to send, or 0 for the caller's own. Only a search_after_token
+	// passes it on to the next position.
+	size int
+}
+
+// withSize returns p with another page size, if it can have that. A search_after_token
+// forbids the change, so it gives way to the offset where that reaches the whole page.
+func (p position) withSize(size, mostSize int) position {
+	switch {
+	case p.tokenName != searchAfter:
+		p.size = size
+	case size != p.size && p.offset != unknownOffset && p.offset+cmp.Or(size, mostSize) <= offsetReach:
+		return position{offset: p.offset, size: size}
+	}
+	return p
 }
 
 // advance returns the position after a page with that number of rows. If the page
@@ -49,7 +68,7 @@ func (p position) advance(rows int, tokens pageTokens) position {
 		}
 	}
 	if next.tokenName == searchAfter {
-		next.pinnedOffset = p.pinnedOffset
+		next.pinnedOffset, next.size = p.pinnedOffset, p.size
 		if p.token == "" { // the first token: pin the offset that it came from
 			next.pinnedOffset = strconv.Itoa(p.offset)
 		}
@@ -58,22 +77,29 @@ func (p position) advance(rows int, tokens pageTokens) position {
 }
 
 // String is the form of unifapi.Page.Next, which users store: "offset",
-// "offset:tokenName:token" or "offset@pinnedOffset:tokenName:token".
+// "offset:tokenName:token" or "offset@pinnedOffset:tokenName:token". Any size comes
+// before the first colon, as "/size".
 func (p position) String() string {
-	switch {
-	case p.token == "":
-		return strconv.Itoa(p.offset)
-	case p.pinnedOffset == "":
-		return fmt.Sprintf("%d:%s:%s", p.offset, p.tokenName, p.token)
+	s := strconv.Itoa(p.offset)
+	if p.token == "" {
+		return s
 	}
-	return fmt.Sprintf("%d@%s:%s:%s", p.offset, p.pinnedOffset, p.tokenName, p.token)
+	if p.pinnedOffset != "" {
+		s += "@" + p.pinnedOffset
+	}
+	if p.size > 0 {
+		s += "/" + strconv.Itoa(p.size)
+	}
+	return s + ":" + p.tokenName + ":" + p.token
 }
 
 func parsePosition(s string) (p position, err error) {
-	offsets, rest, _ := strings.Cut(s, ":")
+	numbers, rest, _ := strings.Cut(s, ":")
+	offsets, size, _ := strings.Cut(numbers, "/")
 	offset, pinned, _ := strings.Cut(offsets, "@")
 	p.tokenName, p.token, _ = strings.Cut(rest, ":")
 	p.offset, _ = strconv.Atoi(offset)
+	p.size, _ = strconv.Atoi(size)
 	if n, err := strconv.Atoi(pinned); err == nil && n >= 0 {
 		p.pinnedOffset = strconv.Itoa(n)
 	}

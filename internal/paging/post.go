@@ -4,16 +4,19 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/tidwall/sjson"
+
 	"github.com/unifapi/unifapi/internal/envelope"
+	"github.com/unifapi/unifapi/internal/operation"
 )
 
 // Post is the listing of a POST operation whose rows are of type T. It pages by offset, or
 // by a token once the server sends one. A Post learns from each page, so each pass over
 // the listing needs its own copy of the value from [NewPost].
 type Post[T any] struct {
-	body    []byte // as the caller gave it
-	fields  bodyFields
-	unpaged bool
+	body   []byte // as the caller gave it
+	fields bodyFields
+	op     operation.Facts
 	// start is the position in the caller's body, and here that of the page being fetched.
 	start, here position
 	// total is the highest total that any page stated. If a later page states a lower one,
@@ -33,15 +36,16 @@ type PostData[T any] struct {
 }
 
 // NewPost returns the listing for a caller's body, which is JSON. If the operation is
-// known not to page, pass unpaged, and the body is sent as it is.
-func NewPost[T any](body []byte, unpaged bool) (Post[T], error) {
+// known not to page, the body gets no offset.
+func NewPost[T any](body []byte, op operation.Facts) (Post[T], error) {
 	fields, start, err := splitBody(body)
-	return Post[T]{body: body, fields: fields, unpaged: unpaged, start: start, reached: unknownOffset}, err
+	return Post[T]{body: body, fields: fields, op: op, start: start, reached: unknownOffset}, err
 }
 
 // Seek moves to position at, or to the start if at is "", and returns the body that asks
 // for the page there. The body is nil if the listing is known to end before that position.
-func (l *Post[T]) Seek(at string) ([]byte, error) {
+// wanted is how many more rows are wanted, or 0 for all.
+func (l *Post[T]) Seek(at string, wanted int) ([]byte, error) {
 	l.here = l.start
 	if at != "" {
 		here, err := parsePosition(at)
@@ -49,15 +53,24 @@ func (l *Post[T]) Seek(at string) ([]byte, error) {
 			return nil, err
 		}
 		l.here = here
-		l.unpaged = l.unpaged && here.token == "" // a token from the server shows that it pages
+		l.op.Unpaged = l.op.Unpaged && here.token == "" // a token from the server shows that it pages
 	}
+	size, err := pageSize(l.op, string(l.fields[l.op.Page.Param]), wanted)
+	if err != nil {
+		return nil, err
+	}
+	l.here = l.here.withSize(size, l.op.Page.Most)
+	body := l.body
 	switch {
-	case !l.unpaged:
-		return l.here.body(l.fields), nil
+	case !l.op.Unpaged:
+		body = l.here.body(l.fields)
 	case l.here.offset > l.start.offset: // resumed after the operation's only answer
 		return nil, nil
 	}
-	return l.body, nil
+	if l.here.size == 0 {
+		return body, nil
+	}
+	return sjson.SetBytes(body, l.op.Page.Param, l.here.size)
 }
 
 // Step reads the answer for the position of the last [Post.Seek]. The answer's body has
@@ -111,15 +124,17 @@ func (l *Post[T]) follow(data *PostData[T], hasMore bool) Step {
 	totalReached := l.total != nil && next.offset != unknownOffset && next.offset == int(*l.total)
 	belowTotal := l.total != nil && l.reached != unknownOffset && l.reached < int(*l.total)
 	promised := hasMore || belowTotal || empty && hasToken
+	// An operation's only answer may lack rows if it fills a size that we lowered.
+	filled := 0 < l.here.size && l.here.size < l.op.Page.Most && len(data.Results) >= l.here.size
 
 	switch {
 	case totalReached && !promised:
 		return Step{Last: true}
-	case l.unpaged && (promised || hasToken):
+	case l.op.Unpaged && (promised || hasToken || filled):
 		return broken("the server has more, but the operation is not known to page")
 	case hasToken:
 		return Step{next: next.String(), nextCursor: next.token}
-	case !promised && (l.unpaged || empty || l.here.token != ""):
+	case !promised && (l.op.Unpaged || empty || l.here.token != ""):
 		return Step{Last: true}
 	case empty:
 		return broken("the server has more, but sent no rows and no new token")
