@@ -6,10 +6,13 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -63,6 +66,116 @@ func TestBulkKeepsTheOrderAndBuysEqualRowsOnce(t *testing.T) {
 	wantEqual(t, fmt.Sprint(results), fmt.Sprint(names))
 	if counts := s.api.Counts(); counts.Charged != distinct || counts.Served > distinct/2 {
 		t.Errorf("the API saw %+v, want %d records in batches", counts, distinct)
+	}
+}
+
+func TestBulkBuysOneSpellingOfAUsername(t *testing.T) {
+	const distinct = 1500 // more than the workers, so that the spellings are never in one batch
+	s := newShell(t, unifapitest.Config{Quota: 1e6, Credits: 1000})
+	names := slices.Concat(numbered("Shop", distinct), numbered("shop", distinct), numbered("SHOP", distinct))
+	s.write("names.txt", strings.Join(names, "\n"))
+	args := []string{"bulk", "/x/users/by/username/{username}", "names.txt", "--out", "out.jsonl"}
+	wantText(t, s.run(0, append(args, "--dry-run")...).stdout.String(), "distinct calls: 1500\n")
+
+	s.run(exit.Unfinished, args...)
+	ids := map[string]bool{}
+	for _, name := range names[:distinct] {
+		info, _ := unifapi.Inspect("/x/users/by/username/"+name, nil, nil)
+		ids[fmt.Sprintf("%x", info.Hash[:16])] = true
+	}
+	records := decodeLines[struct{ Call string }](t, s.read("out.jsonl.journal"))[1:]
+	if len(records) == 0 || slices.ContainsFunc(records, func(r struct{ Call string }) bool { return !ids[r.Call] }) {
+		t.Errorf("the journal's %d records are not all named by the hash of a first spelling", len(records))
+	}
+
+	s.api.SetCredits(1e6)
+	s.run(0, args...)
+	lines := decodeLines[struct{ Input, Data struct{ Username string } }](t, s.read("out.jsonl"))
+	wantEqual(t, len(lines), len(names))
+	for i, line := range lines {
+		if line.Input.Username != names[i] || !strings.EqualFold(line.Data.Username, names[i]) {
+			t.Fatalf("the row of %s is %+v", names[i], line)
+		}
+	}
+	wantEqual(t, s.api.Counts().Charged, distinct)
+
+	s.write("names.txt", "Shop1\nshop1\n")
+	wantText(t, s.run(0, "bulk", "/youtube/videos/{v}", "names.txt", "--dry-run").stdout.String(), "distinct calls: 2\n")
+}
+
+// numbered returns n values, each prefix and a number.
+func numbered(prefix string, n int) (values []string) {
+	for i := range n {
+		values = append(values, fmt.Sprint(prefix, i))
+	}
+	return values
+}
+
+// With one call a window, each batch after the first has a second in which to fill.
+func TestBulkBatchesOneKeywordARow(t *testing.T) {
+	t.Parallel()
+	for _, flags := range [][]string{nil, {"--all"}} {
+		s := newShell(t, unifapitest.Config{Quota: 1, Window: time.Second, Batches: unifapitest.Batches{Reorder: true}})
+		keywords := numbered("tea ", 2100)
+		s.write("list.txt", strings.Join(keywords, "\n"))
+		args := []string{"bulk", "/seo/keywords/overview", "--data", `{"keywords":["{keyword}"]}`, "list.txt"}
+		lines := slices.Collect(strings.Lines(s.run(0, append(args, flags...)...).stdout.String()))
+		wantEqual(t, len(lines), len(keywords))
+		for i, line := range lines {
+			if strings.Count(line, `"keyword":`) != 2 || strings.Count(line, fmt.Sprintf(`"keyword":%q`, keywords[i])) != 2 {
+				t.Fatalf("%v: the row of %s is %s", flags, keywords[i], line)
+			}
+		}
+		if counts := s.api.Counts(); counts.Served > 10 || counts.Charged > len(keywords)+counts.Served*50 {
+			t.Errorf("%v: the API saw %+v, want a few large batches", flags, counts)
+		}
+	}
+}
+
+func TestBulkHasWorkersForSeveralFullBatches(t *testing.T) {
+	const batches = 5
+	var calls atomic.Int64
+	allOpen := make(chan struct{})
+	samples := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1e6})
+	s := newShell(t, unifapitest.Config{})
+	s.baseURL = proxiedServer(t, func(w http.ResponseWriter, r *http.Request) {
+		switch n := calls.Add(1); {
+		case n == 1: // its answer tells the quota
+		case n == 1+batches:
+			close(allOpen)
+		default:
+			select {
+			case <-allOpen:
+			case <-time.After(proxyPatience):
+				t.Errorf("%d batches were never under way together", batches)
+			}
+		}
+		samples.ServeHTTP(w, r)
+	})
+	s.write("list.txt", strings.Join(numbered("site.example/", (1+batches)*1000), "\n"))
+	s.run(0, "bulk", "/seo/backlinks/bulk-ranks", "--data", `{"targets":["{target}"]}`, "list.txt")
+}
+
+func TestAllOnAnArrayOfOne(t *testing.T) {
+	s := newShell(t, unifapitest.Config{})
+	output := s.run(0, "call", "/seo/keywords/overview", "--data", `{"keywords":["tea"]}`, "--all").stdout.String()
+	wantEqual(t, fmt.Sprint(decodeLines[struct{ Keyword string }](t, output)), "[{tea}]")
+	s.wantCalls(1)
+}
+
+func TestAPageCutByPerCallCreditsNamesTheFlag(t *testing.T) {
+	const cause = "the call cost all that --per-call-credits allows, so the page may be incomplete"
+	for _, flags := range [][]string{nil, {"--all"}} {
+		s := newShell(t, unifapitest.Config{})
+		s.write("ids.txt", "101")
+		flags = append(flags, "max_results=25", "--max-credits", "1000")
+		low := slices.Concat(flags, []string{"--per-call-credits", "5"})
+		s.run(exit.Unfinished, append([]string{"call", "/x/users/101/tweets"}, low...)...).said(cause)
+
+		job := []string{"bulk", "/x/users/{id}/tweets", "ids.txt"}
+		stopped := s.run(exit.Unfinished, append(job, low...)...).said(cause).said("with a higher --per-call-credits")
+		wantText(t, stopped.stdout.String(), `"type":"cut_short","message":"`+cause+`"`)
+		wantEqual(t, strings.Count(s.run(0, append(job, flags...)...).stdout.String(), `"Post `), 25)
 	}
 }
 
@@ -188,16 +301,18 @@ func TestTwoRunsCannotWriteOneFile(t *testing.T) {
 
 func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
 	for _, all := range []bool{false, true} {
-		for cause, flags := range map[string][]string{"402": nil, "limit": {"--max-credits", "8", "--per-call-credits", "2"}} {
+		for cause, flags := range map[string][]string{"402": nil, "limit": {"--max-credits", "9", "--per-call-credits", "3"}} {
 			t.Run(fmt.Sprintf("%s/all=%v", cause, all), func(t *testing.T) {
 				s := newShell(t, unifapitest.Config{Handler: thingsAPI, Quota: 1000})
+				credits := 9 // a page of 2 is known to be whole only if its cap had room for a third row
 				if flags == nil {
-					s.api.SetCredits(8)
+					credits = 8
+					s.api.SetCredits(credits)
 				}
 				args, output := s.letterJob(all)
 				s.run(exit.Unfinished, append(args, flags...)...).said(cause).said("Run the same command")
-				if charged := s.api.Counts().Charged; charged < 7 || charged > 8 {
-					t.Errorf("the first run spent %d of its 8 credits", charged)
+				if charged := s.api.Counts().Charged; charged < credits-1 || charged > credits {
+					t.Errorf("the first run spent %d of its %d credits", charged, credits)
 				}
 				for line := range strings.Lines(s.read("out.jsonl")) {
 					if !strings.Contains(line, `"type":"unfinished"`) && !strings.Contains(line, `"type":"cut_short"`) {

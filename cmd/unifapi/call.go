@@ -29,10 +29,12 @@ func (c *callCommand) Run(ctx context.Context, s *settings) error {
 	if err != nil {
 		return err
 	}
-	if info, err := r.Inspect(); err != nil {
+	info, err := r.Inspect()
+	if err != nil {
 		return exit.Usagef("%w", err)
-	} else if c.All && info.BatchSize > 1 {
-		return exit.Usagef("%w", request.ErrNoListing)
+	}
+	if err := r.CheckListing(info); c.All && err != nil {
+		return err
 	}
 	session, err := s.openOwn()
 	if err != nil {

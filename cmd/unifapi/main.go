@@ -67,7 +67,7 @@ func main() {
 	if err == nil || errors.Is(err, exit.ErrReaderGone) {
 		return
 	}
-	note("%s", strings.ReplaceAll(err.Error(), "unifapi: ", ""))
+	note("%s", exit.Message(err))
 	if ctx.Err() != nil {
 		os.Exit(exit.Interrupted)
 	}

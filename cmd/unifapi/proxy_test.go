@@ -357,6 +357,26 @@ func TestProxyBatchesCallersThatAcceptGzip(t *testing.T) {
 	}
 }
 
+func TestProxyBatchesOneKeywordARequest(t *testing.T) {
+	t.Parallel()
+	api := proxiedAPI(t, unifapitest.Config{Quota: 1, Window: time.Second, Batches: unifapitest.Batches{Reorder: true}})
+	p := startProxy(t, api.URL)
+	keywords := numbered("Tea ", 200)
+	var callers []*proxyCaller
+	for _, keyword := range keywords {
+		body := fmt.Sprintf(`{"keywords":[%q],"language":"en"}`, keyword)
+		callers = append(callers, p.send("POST /seo/keywords/overview", body, adasKey, "Content-Type: application/json"))
+	}
+	for i, c := range callers {
+		a := c.answer()
+		a.want(200, fmt.Sprintf(`"keyword":%q`, strings.ToLower(keywords[i])))
+		wantEqual(t, strings.Count(a.body, `"keyword":`), 1)
+	}
+	if got := api.Counts(); got.Served > 10 || got.Refused != 0 || got.Charged > len(keywords)+got.Served*50 {
+		t.Errorf("the API saw %+v, want a few large batches and no refusal", got)
+	}
+}
+
 func TestProxyMaxCreditsHoldsForAllKeysTogether(t *testing.T) {
 	api := proxiedAPI(t, unifapitest.Config{})
 	p := startProxy(t, api.URL, "--max-credits", "3", "--cache", "1h")

@@ -32,7 +32,7 @@ const (
 type settings struct {
 	Cache          time.Duration `placeholder:"AGE" help:"Reuse answers up to this old, such as 24h."`
 	MaxCredits     *float64      `placeholder:"N" help:"Spend at most this many credits in this run."`
-	PerCallCredits float64       `placeholder:"N" default:"1000" help:"With --max-credits, the most that one call may cost. Each call reserves that much, so less is faster."`
+	PerCallCredits float64       `placeholder:"N" default:"1000" help:"With --max-credits, an upper bound on what one call may cost (default ${default}). It is seldom needed, as each call is capped by its price."`
 	Redis          string        `placeholder:"URL" help:"Keep the budget and the cache in Redis, such as redis://localhost:6379, to share them between machines."`
 	Demo           bool          `help:"Use a built-in stand-in with made-up data and a window of 2 s. It needs no key."`
 }

@@ -18,9 +18,11 @@ import (
 )
 
 const (
-	batchWorkers = 1000 // enough to keep batches full at the documented quota
-	callWorkers  = 64   // for a job with no batches: few, so that a stop leaves few listings half read
-	maxUnusable  = 10   // this many answers, with no page among them, stop a job with --all
+	// A job with batches has workers for this many, to keep them full at the documented quota.
+	batchesAtOnce, minBatchWorkers = 10, 1000
+
+	callWorkers = 64 // for a job with no batches: few, so that a stop leaves few listings half read
+	maxUnusable = 10 // this many answers, with no page among them, stop a job with --all
 )
 
 // finalErrors are the API's types of error that a later run would only get again.
@@ -39,7 +41,7 @@ func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
 	work := func(ctx context.Context, c call) (none struct{}, err error) { return none, j.fetch(ctx, client, c) }
 	workers := callWorkers
 	if j.Batched < j.Calls {
-		workers = batchWorkers
+		workers = max(batchesAtOnce*j.batchSize, minBatchWorkers)
 	}
 	var stopped error
 	for result := range pool.Map(ctx, pending, work, pool.WithWorkers(workers)) {
@@ -101,21 +103,25 @@ func (j *Job) fetch(ctx context.Context, client *http.Client, c call) error {
 		resp, err := c.Send(ctx, client)
 		switch {
 		case resp != nil && errors.Is(err, unifapi.ErrTruncated): // an unsent call can have this error too
-			defer j.stop(err) // after the save, whose own error would matter more
-			return cmp.Or(j.save(c, cutShort(resp.Data, "")), err)
+			return j.stopAtCut(c, resp.Data, err)
 		case err != nil:
 			return j.fail(c, "", err)
 		}
 		return j.save(c, record{Data: resp.Data})
 	}
+	var cut json.RawMessage // the items of a page that was cut short, whose error comes next
 	for page, err := range c.Pages(ctx, client, c.next) {
-		if err != nil {
+		switch {
+		case cut != nil:
+			return j.stopAtCut(c, cut, err)
+		case err != nil:
 			return j.fail(c, page.Next, err)
 		}
 		j.sawPage.Store(true)
 		r := record{Data: encode(append([]json.RawMessage{}, page.Items...)), Pending: !page.Last, Next: page.Next}
-		if page.Billing.TruncatedDueToBalance { // Pages yields the error next
-			r = cutShort(r.Data, c.next)
+		if page.Billing.TruncatedDueToBalance {
+			cut = r.Data
+			continue
 		}
 		if err := j.save(c, r); err != nil {
 			return err
@@ -136,12 +142,12 @@ func (j *Job) save(c call, r record) error {
 	return nil
 }
 
-// cutShort is the record of a page that may be incomplete. The output shows its data until a
-// later run buys the page again, at position.
-func cutShort(data json.RawMessage, position string) record {
-	const message = "The credits ran out, so the last page may be incomplete."
-	cut := &failure{Status: http.StatusOK, Type: "cut_short", Message: message}
-	return record{Data: data, Error: cut, Pending: true, Next: position}
+// stopAtCut saves a page that may be incomplete, and stops the job. The output shows its data
+// until a later run buys the page again.
+func (j *Job) stopAtCut(c call, data json.RawMessage, cause error) error {
+	defer j.stop(cause) // after the save, whose own error would matter more
+	cut := &failure{Status: http.StatusOK, Type: "cut_short", Message: exit.Message(cause)}
+	return cmp.Or(j.save(c, record{Data: data, Error: cut, Pending: true, Next: c.next}), cause)
 }
 
 // fail saves a call's error. An error of the whole job, such as a lack of credits, stops it instead.

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
@@ -33,6 +34,10 @@ type Job struct {
 	// sharers has an entry for each row. For the first row that makes a call, it counts all the
 	// rows that make that call. For any other row it is 0.
 	sharers []int32
+	// respelled holds, by row, the id of an earlier row's call that differs only in its spelling,
+	// as Shop1 does from shop1. That call stands for the row's own.
+	respelled map[int32]callID
+	batchSize int // the largest of any call
 
 	done, failed, retryable atomic.Int64 // see Progress
 	sawPage                 atomic.Bool  // an answer has shown that the operation is a listing
@@ -49,13 +54,25 @@ type call struct {
 	empty     error  // if not nil, it names an empty cell, and the row makes no request
 }
 
+// foldedID is the same for lookups of one X username in any letter case. For other calls it is the id.
+func (c call) foldedID() callID {
+	lower := strings.ToLower(c.Path)
+	if c.batchSize == 1 || lower == c.Path || !strings.Contains(c.Path, "x/users/by/username/") {
+		return c.id
+	}
+	c.Path = lower
+	info, _ := c.Inspect() // it is as valid as before
+	return callID(info.Hash[:])
+}
+
 // NewJob checks every row, and finds those that make the same call. The input must have been
 // read for the template's Columns, and stay open while the job is in use.
 func NewJob(template *Template, input *table.Table) (*Job, error) {
-	j := &Job{template: template, input: input}
-	firstRow, byBatchSize := map[callID]int32{}, map[int]int{}
+	j := &Job{template: template, input: input, respelled: map[int32]callID{}}
+	firstRow, byBatchSize := map[callID]int32{}, map[int]int{} // firstRow is by foldedID
+	var ids []callID                                           // of each row
 	err := j.eachCall(func(c call) error {
-		j.sharers = append(j.sharers, 0)
+		j.sharers, ids = append(j.sharers, 0), append(ids, c.id)
 		if c.empty != nil {
 			j.EmptyRows++
 			if j.FirstEmpty == nil {
@@ -63,11 +80,16 @@ func NewJob(template *Template, input *table.Table) (*Job, error) {
 			}
 			return nil
 		}
-		if _, seen := firstRow[c.id]; !seen {
-			firstRow[c.id] = int32(c.Index)
+		folded := c.foldedID()
+		first, seen := firstRow[folded]
+		if !seen {
+			first = int32(c.Index)
+			firstRow[folded] = first
 			byBatchSize[c.batchSize]++
+		} else if ids[first] != c.id {
+			j.respelled[int32(c.Index)] = ids[first]
 		}
-		j.sharers[firstRow[c.id]]++
+		j.sharers[first]++
 		return nil
 	})
 	if err != nil || len(firstRow) == 0 {
@@ -76,6 +98,7 @@ func NewJob(template *Template, input *table.Table) (*Job, error) {
 	j.Rows, j.Calls = len(j.sharers), len(firstRow)
 	for size, n := range byBatchSize {
 		j.Batched += (n + size - 1) / size
+		j.batchSize = max(j.batchSize, size)
 	}
 	return j, nil
 }
@@ -91,10 +114,10 @@ func (j *Job) eachCall(visit func(call) error) error {
 		if err != nil {
 			return j.input.ErrorAt(row.Line, err)
 		}
-		if j.template.all && info.BatchSize > 1 {
-			return exit.Usagef("%w", request.ErrNoListing)
+		if err := r.CheckListing(info); j.template.all && err != nil {
+			return err
 		}
-		id := callID(info.Hash[:])
+		id := cmp.Or(j.respelled[int32(row.Index)], callID(info.Hash[:]))
 		if info.Sample {
 			binary.BigEndian.PutUint64(id[8:], uint64(row.Index)) // each row buys a sample of its own
 		}
@@ -145,7 +168,11 @@ func (j *Job) Run(ctx context.Context, client *http.Client, baseURL string, to D
 		return fmt.Errorf("%w\nIts answers are in the output, under error.answer. Delete %s, and leave --all out",
 			unfinished, to.journal)
 	case unfinished != nil:
-		return fmt.Errorf("%w\nWhat was fetched is kept in %s. Run the same command to go on", unfinished, to.journal)
+		advice := "Run the same command to go on"
+		if strings.Contains(exit.Message(unfinished), exit.PerCallFlag) { // it would only buy the same cut page
+			advice = "Run the command with a higher " + exit.PerCallFlag + " to go on"
+		}
+		return fmt.Errorf("%w\nWhat was fetched is kept in %s. %s", unfinished, to.journal, advice)
 	case err != nil: // the reader has gone, so keep the journal for the next one
 		return err
 	}

@@ -1,10 +1,11 @@
-// Package exit decides which exit status an error ends the command with.
+// Package exit decides which exit status an error ends the command with, and how it is worded.
 package exit
 
 import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/unifapi/unifapi"
 )
@@ -46,7 +47,16 @@ func Status(err error) int {
 	return Failed
 }
 
-// OutOfCredits reports whether err means that the account's credits or --max-credits ran out.
+// PerCallFlag is the command's name for unifapi.Meter.PerCall.
+const PerCallFlag = "--per-call-credits"
+
+var wording = strings.NewReplacer("unifapi: ", "", "Meter.PerCall", PerCallFlag)
+
+// Message returns an error's text in the command's terms, and not the library's.
+func Message(err error) string { return wording.Replace(err.Error()) }
+
+// OutOfCredits reports whether err means that the account's credits or --max-credits ran out,
+// or that a call's cap may have cut its page.
 func OutOfCredits(err error) bool {
 	e, ok := errors.AsType[*unifapi.Error](err)
 	return ok && e.StatusCode == http.StatusPaymentRequired ||

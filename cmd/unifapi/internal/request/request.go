@@ -82,6 +82,15 @@ func (r Request) Inspect() (info unifapi.RequestInfo, err error) {
 	return info, err
 }
 
+// CheckListing refuses --all for a request that is known to give no listing. That is a GET
+// that can be batched. A POST that can be has its one record in a list.
+func (r Request) CheckListing(info unifapi.RequestInfo) error {
+	if r.Body == nil && info.BatchSize > 1 {
+		return exit.Usagef("%w", ErrNoListing)
+	}
+	return nil
+}
+
 // Send makes one call, and returns its answer.
 func (r Request) Send(ctx context.Context, client *http.Client) (*unifapi.Response[json.RawMessage], error) {
 	if r.Body != nil {
