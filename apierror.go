@@ -116,7 +116,8 @@ func newDecodeError(resp *http.Response, body []byte, cause error) *DecodeError 
 	body = apikey.Hide(body, sent)
 	receipt := envelope.FindReceipt(body)
 	return &DecodeError{
-		Body: body, RequestID: receipt.RequestID, Billing: newBilling(receipt.Billing), Err: apikey.HideInError(cause, sent),
+		Body: body, RequestID: receipt.RequestID, Billing: newBilling(receipt.Billing),
+		Err: apikey.HideInError(cause, sent),
 	}
 }
 

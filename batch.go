@@ -13,6 +13,7 @@ import (
 	"github.com/unifapi/unifapi/internal/canonical"
 	"github.com/unifapi/unifapi/internal/operation"
 	"github.com/unifapi/unifapi/internal/share"
+	"github.com/unifapi/unifapi/internal/spend"
 )
 
 // WithBatching gets more from each call. Lookups that wait at the same time go as one
@@ -46,7 +47,7 @@ func WithBatching() Option {
 
 // ownHeaders each make a request one of a kind, which is never merged, batched or cached.
 var ownHeaders = []string{
-	"Idempotency-Key", "Cookie", "Range", "Upgrade", maxCreditsHeader,
+	"Idempotency-Key", "Cookie", "Range", "Upgrade", spend.Header,
 	"If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since", "If-Range",
 }
 

@@ -77,7 +77,8 @@ func (c *call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt,
 		if e.ContentType != "" {
 			header.Set("Content-Type", e.ContentType)
 		}
-		return share.Attempt{Response: &http.Response{StatusCode: e.Status, Header: header}, Body: wire.Body{Data: e.Body}}, nil
+		resp := &http.Response{StatusCode: e.Status, Header: header}
+		return share.Attempt{Response: resp, Body: wire.Body{Data: e.Body}}, nil
 	}
 
 	// The caller may be gone, and have changed its request, by the time that this runs.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/internal/gate"
+	"github.com/unifapi/unifapi/internal/spend"
 	"github.com/unifapi/unifapi/internal/wire"
 )
 
@@ -87,23 +88,23 @@ func truncationError(resp *http.Response) error {
 }
 
 // cutError reports a page that may have been cut by a cap with this bound.
-type cutError capBound
+type cutError spend.Bound
 
 func (e cutError) Error() string {
 	cause := ErrSpendLimit.Error()
-	switch capBound(e) {
-	case byPerCall:
+	switch spend.Bound(e) {
+	case spend.ByPerCall:
 		cause = "unifapi: the call cost all that Meter.PerCall allows"
-	case byPrice:
+	case spend.ByPrice:
 		cause = "unifapi: the call cost ten times its known price, which was its cap"
-	case byRequest:
-		cause = "unifapi: the call cost all that its " + maxCreditsHeader + " allows"
+	case spend.ByRequest:
+		cause = "unifapi: the call cost all that its " + spend.Header + " allows"
 	}
 	return cause + ", so the page may be incomplete"
 }
 
 func (e cutError) Is(target error) bool {
-	return target == ErrTruncated || target == ErrSpendLimit && capBound(e) == byLimit
+	return target == ErrTruncated || target == ErrSpendLimit && spend.Bound(e) == spend.ByLimit
 }
 
 // RetryAfter tells how long to wait before making a failed call again. It

@@ -14,6 +14,7 @@ import (
 	"github.com/unifapi/unifapi/internal/ledger"
 	"github.com/unifapi/unifapi/internal/operation"
 	"github.com/unifapi/unifapi/internal/share"
+	"github.com/unifapi/unifapi/internal/spend"
 	"github.com/unifapi/unifapi/internal/tape"
 	"github.com/unifapi/unifapi/internal/wire"
 )
@@ -86,7 +87,9 @@ func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 		return attempt{}, err
 	}
 	a.Bill.Lost = true // this stands if a hook or the base panics
-	defer func() { j.meter.settle(reserve, a.Bill) }()
+	if j.meter != nil {
+		defer func() { j.meter.books.Settle(reserve, a.Bill) }()
+	}
 	a, err = j.send(reserve, repeatOf)
 	if err != nil {
 		return attempt{}, err
@@ -101,20 +104,20 @@ func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 	}
 	a.Divisible = j.form != nil && a.mayBeOneRecordsFault() && a.answer.Wait <= j.maxHold
 	a.NotBefore = a.ended.Add(max(a.answer.Wait, 0))
-	if isSuccess(resp.StatusCode) && a.Body.Err == nil && reserve.mayHaveCut(a.Body.Data, a.Bill) {
-		a.CutBy = string(reserve.bound)
+	if isSuccess(resp.StatusCode) && a.Body.Err == nil && reserve.MayHaveCut(a.Body.Data, a.Bill) {
+		a.CutBy = string(reserve.Bound())
 	}
-	if resp.StatusCode == http.StatusPaymentRequired && reserve != nil && reserve.bound == byLimit {
+	if resp.StatusCode == http.StatusPaymentRequired && reserve.Bound() == spend.ByLimit {
 		wire.Close(resp.Body)
 		refusal := newError(resp, a.Body, j.key.addTo(j.req.Header))
 		a.Response = nil
-		a.Err = fmt.Errorf("%w; with what is left as its cap, the call got: %w", j.meter.close(), refusal)
+		a.Err = fmt.Errorf("%w; with what is left as its cap, the call got: %w", reserve.CloseBooks(), refusal)
 	}
 	return a, nil
 }
 
 // send waits for a slot, writes the request, and tells the gate how that ended.
-func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err error) {
+func (j *job) send(reserve *spend.Reserve, repeatOf *wire.Failure) (a attempt, err error) {
 	p, lane := j.pacers.acquire(pacerID{j.key.id, j.source}, j.lane)
 	defer p.release()
 	defer j.announce(p)
@@ -122,7 +125,7 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 	if err != nil {
 		return attempt{}, err
 	}
-	reserve.admitted()
+	reserve.Admitted()
 	exchange := wire.NewExchange(j.attemptTimeout, repeatOf)
 	req, err := j.build(exchange, reserve)
 	if err != nil {
@@ -153,7 +156,7 @@ func (j *job) send(reserve *reserve, repeatOf *wire.Failure) (a attempt, err err
 	return a, nil
 }
 
-func (j *job) slotRequest(lane *gate.Lane, reserve *reserve) gate.Request {
+func (j *job) slotRequest(lane *gate.Lane, reserve *spend.Reserve) gate.Request {
 	r := gate.Request{
 		Lane: lane, Place: &j.place, Retry: j.sends > 0, Party: j.party, Stop: j.stop,
 		Operation: operation.Family(strings.TrimPrefix(j.req.URL.Path, j.origin.base.Path)),
@@ -169,13 +172,11 @@ func (j *job) slotRequest(lane *gate.Lane, reserve *reserve) gate.Request {
 
 // build returns the request for the callers who are still there, now that it has its slot.
 // A batch asks for no more records than its reserve pays for.
-func (j *job) build(exchange *wire.Exchange, reserve *reserve) (http.Request, error) {
+func (j *job) build(exchange *wire.Exchange, reserve *spend.Reserve) (http.Request, error) {
 	req := *j.req
 	req.Header, req.RequestURI = j.key.addTo(req.Header), ""
-	values, err := j.party.Sending(exchange, reserve.applyTo(req.Header))
-	if reserve != nil {
-		reserve.sizeUp()
-	}
+	values, err := j.party.Sending(exchange, reserve.ApplyTo(req.Header))
+	reserve.SizeUp()
 	switch {
 	case err != nil:
 	case j.form != nil:

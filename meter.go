@@ -1,18 +1,19 @@
 package unifapi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
-	"github.com/unifapi/unifapi/internal/envelope"
 	"github.com/unifapi/unifapi/internal/operation"
+	"github.com/unifapi/unifapi/internal/spend"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 // ErrSpendLimit is matched by the error of a call that a [Meter]'s limit kept from being
 // sent, or that it cut short. A pool stops on it.
-var ErrSpendLimit = errors.New("unifapi: the spend limit is reached")
+var ErrSpendLimit = spend.ErrLimit
 
 // Meter counts the credits that the vendor bills, and can limit them. Give it to one or
 // more clients with [WithMeter]. The zero value only counts. Set the fields before its
@@ -31,21 +32,7 @@ type Meter struct {
 	// documented call costs.
 	PerCall float64
 
-	mu sync.Mutex
-	// unconfirmed is what is held for calls whose bill never arrived.
-	spent, unconfirmed, reserved float64
-	reserves                     int
-	dearest                      float64
-	prices                       operation.Prices
-	// closed is set once the vendor has refused a call under a lowered cap.
-	closed     bool
-	balance    float64
-	sawBalance bool
-	// next is a call that waits only for room. Others wait behind it, so that small
-	// reserves cannot keep a large one out for ever.
-	next *reserve
-	// changed is closed, and forgotten, when a waiting call may have room.
-	changed chan struct{}
+	books spend.Books
 }
 
 // WithMeter counts the client's spending on m, and holds it to m's limit. To find each
@@ -65,68 +52,23 @@ func WithMeter(m *Meter) Option {
 }
 
 // Spent returns the credits billed so far, for every attempt whose bill has arrived.
-func (m *Meter) Spent() float64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.spent
-}
+func (m *Meter) Spent() float64 { return m.books.Spent() }
 
 // Balance returns the account's balance as the last bill stated it, or false if none has.
-func (m *Meter) Balance() (credits float64, ok bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.balance, m.sawBalance
-}
+func (m *Meter) Balance() (credits float64, ok bool) { return m.books.Balance() }
 
-func (m *Meter) wakeWaiters() {
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
+// newReserve returns the reserve for the job's next attempt, or nil if there is no limit.
+func (j *job) newReserve() (*spend.Reserve, error) {
+	if j.meter == nil || j.meter.Limit == 0 {
+		return nil, nil
 	}
-}
-
-func (m *Meter) limitError() error {
-	err := fmt.Errorf("%w: %.10g of %.10g credits are spent", ErrSpendLimit, m.spent, m.Limit)
-	if m.unconfirmed > 0 {
-		return fmt.Errorf("%w, and %.10g are unconfirmed, held for calls whose bill never arrived", err, m.unconfirmed)
+	terms := spend.Terms{Limit: j.meter.Limit, PerCall: cmp.Or(j.meter.PerCall, operation.MaxPrice)}
+	if j.form != nil {
+		terms.BatchSize = j.party.Size
 	}
-	return err
-}
-
-// close fails all calls from now on, and returns their error.
-func (m *Meter) close() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.closed = true
-	return m.limitError()
-}
-
-// settle counts an attempt's bill, and ends its reserve. m may be nil.
-func (m *Meter) settle(r *reserve, b envelope.Bill) {
-	if m == nil {
-		return
+	if body, ok := wire.CopyBody(j.req); ok {
+		request, _ := j.origin.operationRequest(j.req, body)
+		terms.Quote = request.Quote()
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.spent, m.dearest = m.spent+b.Credits, max(m.dearest, b.Credits)
-	if b.HasBalance {
-		m.balance, m.sawBalance = b.Balance, true
-	}
-	switch {
-	case r == nil:
-		return
-	case r.cap == 0: // it was never taken
-		r.yieldTurn()
-		return
-	case b.Lost:
-		m.unconfirmed += r.mostBilled()
-	case b.Credits > 0 || b.Records > 0:
-		m.prices.Learn(r.quote, b.Credits, b.Records)
-	}
-	m.reserved -= r.cap
-	m.reserves--
-	if m.reserves == 0 {
-		m.reserved = 0 // so that rounding errors do not add up
-	}
-	m.wakeWaiters()
+	return j.meter.books.NewReserve(terms, j.req.Header)
 }

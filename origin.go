@@ -67,7 +67,8 @@ func (o *origin) operationRequest(req *http.Request, body []byte) (operation.Req
 	if !ok {
 		return operation.Request{}, false
 	}
-	return operation.Request{Method: cmp.Or(req.Method, http.MethodGet), Path: path, Query: req.URL.RawQuery, Body: body}, true
+	method := cmp.Or(req.Method, http.MethodGet)
+	return operation.Request{Method: method, Path: path, Query: req.URL.RawQuery, Body: body}, true
 }
 
 func hostless(u *url.URL) bool {

@@ -55,7 +55,9 @@ type Pagination struct {
 // error, does not fit T or is over 64 MiB is a [*DecodeError]. A page that the
 // balance cut short is returned together with [ErrTruncated]; with any other
 // error the response is nil.
-func Get[T any](ctx context.Context, c *http.Client, path string, query url.Values, opts ...CallOption) (*Response[T], error) {
+func Get[T any](
+	ctx context.Context, c *http.Client, path string, query url.Values, opts ...CallOption,
+) (*Response[T], error) {
 	return fetchResponse[T](ctx, c, typedRequest{method: http.MethodGet, path: path, query: query, opts: opts})
 }
 

@@ -207,7 +207,8 @@ func (g *Gate) State() (view ledger.View, queued, inFlight int) {
 func (g *Gate) Idle(lane *Lane) (idle bool) {
 	g.locked(func() {
 		now := time.Now()
-		idle = lane.waiters.Len() == 0 && !lane.health.inOutage(now) && now.Sub(lane.lastSent) >= max(lane.Interval, laneMemory)
+		unused := now.Sub(lane.lastSent) >= max(lane.Interval, laneMemory)
+		idle = unused && lane.waiters.Len() == 0 && !lane.health.inOutage(now)
 	})
 	return idle
 }
