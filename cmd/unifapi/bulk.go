@@ -22,6 +22,10 @@ import (
 // documentedQuota is the calls a minute that a dry run assumes.
 const documentedQuota = 60
 
+// manyWorkers is how many workers fit in 200 MiB beside the index of a million rows and the usual
+// room for garbage. A job with more collects its garbage sooner.
+const manyWorkers = 1000
+
 type bulkCommand struct {
 	Path      string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
 	Args      []string `arg:"" optional:"" sep:"none" name:"file" help:"A .csv or .tsv with a header, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
@@ -63,6 +67,9 @@ func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
 	}
 	if c.DryRun {
 		return c.printPlan(job)
+	}
+	if job.Workers() > manyWorkers {
+		debug.SetGCPercent(20)
 	}
 
 	session, err := s.openOwn(unifapi.WithBatching())

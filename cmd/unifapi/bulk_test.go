@@ -133,15 +133,15 @@ func TestBulkBatchesOneKeywordARow(t *testing.T) {
 }
 
 func TestBulkHasWorkersForSeveralFullBatches(t *testing.T) {
-	const batches = 5
+	const batches = 3
 	var calls atomic.Int64
 	allOpen := make(chan struct{})
 	samples := unifapitest.NewMemoryServer(unifapitest.Config{Quota: 1e6})
 	s := newShell(t, unifapitest.Config{})
 	s.baseURL = proxiedServer(t, func(w http.ResponseWriter, r *http.Request) {
-		switch n := calls.Add(1); {
-		case n == 1: // its answer tells the quota
-		case n == 1+batches:
+		switch calls.Add(1) {
+		case 1: // its answer tells the quota
+		case 1 + batches:
 			close(allOpen)
 		default:
 			select {

@@ -19,7 +19,9 @@ import (
 
 const (
 	// A job with batches has workers for this many, to keep them full at the documented quota.
-	batchesAtOnce, minBatchWorkers = 10, 1000
+	batchesAtOnce = 10
+	// A worker takes about 25 KiB, so more than the most would take a million rows past 200 MiB.
+	minBatchWorkers, maxBatchWorkers = 1000, 3500
 
 	callWorkers = 64 // for a job with no batches: few, so that a stop leaves few listings half read
 	maxUnusable = 10 // this many answers, with no page among them, stop a job with --all
@@ -27,6 +29,14 @@ const (
 
 // finalErrors are the API's types of error that a later run would only get again.
 var finalErrors = []string{"validation_error", "invalid_id", "not_found", "upstream_error", "response_shape_error"}
+
+// Workers is how many of the job's requests may be under way at once.
+func (j *Job) Workers() int {
+	if j.Batched == j.Calls {
+		return callWorkers
+	}
+	return min(max(batchesAtOnce*j.batchSize, minBatchWorkers), maxBatchWorkers)
+}
 
 // fetchAll makes the calls that the journal lacks. It returns why it stopped early, if it did.
 func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
@@ -39,12 +49,8 @@ func (j *Job) fetchAll(ctx context.Context, client *http.Client) error {
 		}
 	}
 	work := func(ctx context.Context, c call) (none struct{}, err error) { return none, j.fetch(ctx, client, c) }
-	workers := callWorkers
-	if j.Batched < j.Calls {
-		workers = max(batchesAtOnce*j.batchSize, minBatchWorkers)
-	}
 	var stopped error
-	for result := range pool.Map(ctx, pending, work, pool.WithWorkers(workers)) {
+	for result := range pool.Map(ctx, pending, work, pool.WithWorkers(j.Workers())) {
 		if errors.Is(result.Err, pool.ErrStopped) {
 			stopped = cmp.Or(stopped, result.Err)
 		}
