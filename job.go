@@ -107,6 +107,7 @@ func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 	if isSuccess(resp.StatusCode) && a.Body.Err == nil && reserve.MayHaveCut(a.Body.Data, a.Bill) {
 		a.CutBy = string(reserve.Bound())
 	}
+	a.OverCap = resp.StatusCode == http.StatusPaymentRequired && reserve.CausedRefusal(a.Body.Data)
 	if resp.StatusCode == http.StatusPaymentRequired && reserve.Bound() == spend.ByLimit {
 		wire.Close(resp.Body)
 		refusal := newError(resp, a.Body, j.key.addTo(j.req.Header))

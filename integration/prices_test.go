@@ -20,6 +20,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/rig"
+	"github.com/unifapi/unifapi/internal/sim"
 	"github.com/unifapi/unifapi/memstore"
 	"github.com/unifapi/unifapi/unifapitest"
 )
@@ -606,4 +607,38 @@ func TestInspectTellsThePrice(t *testing.T) {
 			t.Errorf("%+v: got %v, %v and %d, or %v", c, got.Price, got.PriceKnown, got.BatchSize, err)
 		}
 	}
+}
+
+func TestALostBillAllowsForAMinimumThatNoBillHasShown(t *testing.T) {
+	rig.Bubble(t, "after one large page", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{PriceFactor: 3})
+		client := server.Client(limitOf(3000), unifapi.WithTransport(sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := server.Transport().RoundTrip(req)
+			if server.Counts().Served > 1 {
+				return nil, io.ErrUnexpectedEOF
+			}
+			return resp, err
+		})))
+		got := postJSON(client, "/seo/keywords/ideas", `{"keywords":["tea"],"limit":100}`)
+		for !errors.Is(got.Err, unifapi.ErrSpendLimit) {
+			got = postJSON(client, "/seo/keywords/ideas", `{"keywords":["tea"],"limit":10}`)
+		}
+		if charged := server.Counts().Charged; charged > 3000 || charged < 1000 {
+			t.Errorf("the vendor charged %d", charged)
+		}
+	})
+}
+
+func TestCapsBelowThePrice(t *testing.T) {
+	rig.Bubble(t, "a batch that is refused for its cap goes in halves", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{PriceFactor: 2, RefuseOverCap: true})
+		lookUp := arrayOfOne(server.Client(limitOf(5000), unifapi.WithBatching()), overviewPath)
+		wantStatuses(t, atOnce(numbers(0, 1400), lookUp), map[int]int{200: 1400})
+	})
+	rig.Bubble(t, "a PerCall below the minimum fails the call unsent", func(t *testing.T) {
+		client := new(vendor).client(unifapi.WithMeter(&unifapi.Meter{Limit: 5000, PerCall: 20}), unifapi.WithBatching())
+		if err := arrayOfOne(client, overviewPath)("tea").Err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "PerCall") {
+			t.Errorf("got %v", err)
+		}
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/internal/rig"
+	"github.com/unifapi/unifapi/unifapitest"
 )
 
 func failIf(status int, when func(sale) bool) func(sale) int {
@@ -317,4 +318,46 @@ func TestASearchKeepsToItsCallersTime(t *testing.T) {
 		})
 		wantStatuses(t, slices.Delete(got, 1, 2), map[int]int{200: 98, 502: 1})
 	})
+}
+
+func TestALargeBatchThatFails(t *testing.T) {
+	for name, c := range map[string]struct {
+		fails    func(sale) int
+		statuses map[int]int
+		calls    int
+	}{
+		"a bad record in each quarter fails alone": {failOn(502, numbersAt(50, 150, 250, 350)...), map[int]int{200: 396, 502: 4}, 70},
+		"an outage costs nine calls":               {always(502), map[int]int{502: 400}, 9},
+	} {
+		rig.Bubble(t, name, func(t *testing.T) {
+			v := &vendor{fails: c.fails, quota: 1000}
+			wantStatuses(t, inOrder(numbers(0, 400), arrayOfOne(v.client(unifapi.WithBatching()), overviewPath)), c.statuses)
+			if len(v.sales) > c.calls {
+				t.Errorf("it took %d calls", len(v.sales))
+			}
+		})
+	}
+}
+
+func numbersAt(places ...int) []string { return eachOf(places, strconv.Itoa) }
+
+func TestUnknownKeywordsStayCheap(t *testing.T) {
+	values := slices.Concat(eachOf(numbers(0, 540), func(n string) string { return "tea " + n }),
+		eachOf(numbers(0, 60), func(n string) string { return "missing " + n }))
+	for name, c := range map[string]struct {
+		more []string
+		opt  unifapi.Option
+	}{
+		"beside two that are spelled alike":        {[]string{"Wi-Fi Router", "WiFi Router"}, unifapi.WithPrivatePacer()},
+		"under a MaxWait a little over one call's": {nil, unifapi.WithMaxWait(2 * sec)},
+	} {
+		rig.Bubble(t, name, func(t *testing.T) {
+			server := unifapitest.NewMemoryServer(unifapitest.Config{Latency: 1500 * ms})
+			all := slices.Concat(c.more, values)
+			wantStatuses(t, atOnce(all, arrayOfOne(server.Client(unifapi.WithBatching(), c.opt), overviewPath)), map[int]int{200: len(all)})
+			if got := server.Counts(); got.Served > 6 {
+				t.Errorf("the server saw %+v", got)
+			}
+		})
+	}
 }

@@ -22,8 +22,8 @@ import (
 // documentedQuota is the calls a minute that a dry run assumes.
 const documentedQuota = 60
 
-// manyWorkers is how many workers fit in 200 MiB beside the index of a million rows and the usual
-// room for garbage. A job with more collects its garbage sooner.
+// A job with more than manyWorkers collects its garbage sooner, so that a million rows still fit
+// in 200 MiB.
 const manyWorkers = 1000
 
 type bulkCommand struct {

@@ -118,7 +118,7 @@ func TestTiming(t *testing.T) {
 		for _, took := range c.took {
 			timing.note("", took, c.outcome)
 		}
-		if urgent, cutoff := timing.urgentAt(w).Sub(since), w.cutoff(timing.needs(w, w.Caller, false)).Sub(since); urgent != c.urgent || cutoff != c.cutoff {
+		if urgent, cutoff := timing.urgentAt(w).Sub(since), w.Cutoff(timing.needs(w, w.Caller, false)).Sub(since); urgent != c.urgent || cutoff != c.cutoff {
 			t.Errorf("%s: urgent at %v and cut off at %v, want %v and %v", name, urgent, cutoff, c.urgent, c.cutoff)
 		}
 	}

@@ -33,12 +33,12 @@ type Caller struct {
 // TooLate reports whether c cannot wait for a call that is sent at the given time, and then
 // needs so long for its answer.
 func (c Caller) TooLate(sent time.Time, needs time.Duration) bool {
-	cutoff := c.cutoff(needs)
+	cutoff := c.Cutoff(needs)
 	return !cutoff.IsZero() && !sent.Before(cutoff)
 }
 
-// cutoff is the time from which [Caller.TooLate] is true, or zero if it never is.
-func (c Caller) cutoff(needs time.Duration) time.Time {
+// Cutoff is the time from which [Caller.TooLate] is true, or zero if it never is.
+func (c Caller) Cutoff(needs time.Duration) time.Time {
 	byDeadline := c.Deadline.Add(-needs)
 	if c.Deadline.IsZero() || !c.SendBy.IsZero() && c.SendBy.Before(byDeadline) {
 		return c.SendBy
@@ -47,7 +47,7 @@ func (c Caller) cutoff(needs time.Duration) time.Time {
 }
 
 // Due is when the caller stops waiting at the latest, or zero if it never does.
-func (c Caller) Due() time.Time { return c.cutoff(0) }
+func (c Caller) Due() time.Time { return c.Cutoff(0) }
 
 // HarmlessUntil is how long a caller who is due can wait at next to no cost.
 func (c Caller) HarmlessUntil() time.Time {

@@ -66,7 +66,7 @@ func (g *Gate) plan(w *waiter) plan {
 		return plan{err: w.err}
 	}
 	if !w.Due().IsZero() {
-		remind(w.cutoff(g.timing.needs(w, w.Caller, false)))
+		remind(w.Cutoff(g.timing.needs(w, w.Caller, false)))
 	}
 	if !w.Deadline.IsZero() && !p.claim.Urgent {
 		remind(g.timing.urgentAt(w))

@@ -104,8 +104,8 @@ type Reply struct {
 	Records []json.RawMessage
 	// Strays is true if there was also a record that goes with no value.
 	Strays bool
-	// Doubtful marks each value that has no record, but that the server may have taken for
-	// another: a stray's, or one that it would spell the same.
+	// Doubtful marks each value that has no record, if one of the others might yet be its own:
+	// there is a stray, or a record whose spelling is close to the value's.
 	Doubtful []bool
 	// frame is the data of a POST lookup's answer, with no record in it.
 	frame []byte
@@ -132,46 +132,62 @@ func (f *BatchForm) ReadReply(data []byte, values []string) (Reply, bool) {
 	return r, true
 }
 
-// match gives each value the record that names it exactly. If the server respells values, one
-// that is left over then takes a spare record of the same rough spelling, if neither has a rival.
+// match gives each value the record that names it exactly. If the server respells values, those
+// that are left over are matched again without case, and then by their letters and digits alone.
 func (r *Reply) match(values []string, records []gjson.Result) {
 	places := make(map[string]int, len(values))
 	for i, value := range values {
 		places[r.form.Fold(value)] = i
 	}
-	spare, unasked := map[string][]gjson.Result{}, map[string]bool{} // by rough spelling
+	var spare []gjson.Result
 	for _, record := range records {
-		value := r.form.valueOf(record)
-		i, asked := places[r.form.Fold(value)]
-		if asked && r.Records[i] == nil {
+		if i, asked := places[r.form.Fold(r.form.valueOf(record))]; asked && r.Records[i] == nil {
 			r.Records[i] = json.RawMessage(record.Raw)
-			continue
+		} else {
+			spare = append(spare, record)
 		}
-		rough := roughly(value)
-		spare[rough], unasked[rough] = append(spare[rough], record), unasked[rough] || !asked
+	}
+	loosest := r.form.Fold
+	if r.form.respells {
+		spare = r.matchLeftOver(values, spare, strings.ToLower)
+		spare = r.matchLeftOver(values, spare, roughly)
+		loosest = roughly
 	}
 
-	leftOver, served := map[string][]int{}, map[string]bool{}
+	asked, came := map[string]bool{}, map[string]bool{}
 	for i, value := range values {
-		switch {
-		case !r.form.respells:
-		case r.Records[i] == nil:
-			leftOver[roughly(value)] = append(leftOver[roughly(value)], i)
-		default:
-			served[roughly(value)] = true
-		}
+		asked[loosest(value)] = true
+		came[loosest(value)] = came[loosest(value)] || r.Records[i] != nil
 	}
-	for rough, places := range leftOver {
-		if rough != "" && len(places) == 1 && len(spare[rough]) == 1 {
-			r.Records[places[0]], unasked[rough] = json.RawMessage(spare[rough][0].Raw), false
-		}
-	}
-	for _, stray := range unasked {
-		r.Strays = r.Strays || stray
+	for _, record := range spare {
+		spelling := loosest(r.form.valueOf(record))
+		came[spelling], r.Strays = true, r.Strays || !asked[spelling]
 	}
 	for i, value := range values {
-		r.Doubtful[i] = r.Records[i] == nil && (r.Strays || served[roughly(value)])
+		r.Doubtful[i] = r.Records[i] == nil && (r.Strays || came[loosest(value)])
 	}
+}
+
+// matchLeftOver gives a value that has no record the spare one that is spelled the same by spell,
+// unless either has a rival. It returns the records that are still spare.
+func (r *Reply) matchLeftOver(values []string, spare []gjson.Result, spell func(string) string) []gjson.Result {
+	places, rivals := map[string][]int{}, map[string]int{}
+	for i, value := range values {
+		if r.Records[i] == nil {
+			places[spell(value)] = append(places[spell(value)], i)
+		}
+	}
+	for _, record := range spare {
+		rivals[spell(r.form.valueOf(record))]++
+	}
+	return slices.DeleteFunc(spare, func(record gjson.Result) bool {
+		spelling := spell(r.form.valueOf(record))
+		sole := spelling != "" && rivals[spelling] == 1 && len(places[spelling]) == 1
+		if sole {
+			r.Records[places[spelling][0]] = json.RawMessage(record.Raw)
+		}
+		return sole
+	})
 }
 
 func (f *BatchForm) valueOf(record gjson.Result) string {

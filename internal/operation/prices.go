@@ -11,8 +11,11 @@ type learned struct {
 	Tariff
 	// confirmed is set once a bill has shown that a record costs no more than Rate.
 	confirmed bool
-	// raisedBy is the bill that last raised Rate. It may have been a higher minimum instead.
+	// raisedBy is the bill that last raised Rate.
 	raisedBy float64
+	// leastBill is the lowest bill since the last raise. The vendor's minimum may be as high as
+	// that, without any bill having shown it.
+	leastBill float64
 }
 
 // Current returns q with its operation's present tariff, and whether a bill has confirmed that rate.
@@ -24,6 +27,12 @@ func (p *Prices) Current(q Quote) (_ Quote, confirmed bool) {
 	return q, l.confirmed
 }
 
+// MostBilled is the most that a request can have cost, if bills have shown that.
+func (p *Prices) MostBilled(q Quote) (credits float64, known bool) {
+	current, confirmed := p.Current(q)
+	return max(current.Price(), p.learned[q.Operation].leastBill), confirmed
+}
+
 // Learn notes that a request with the table's quote q was billed credits for so many records.
 func (p *Prices) Learn(q Quote, credits float64, records int) {
 	l, seen := p.learned[q.Operation]
@@ -33,10 +42,14 @@ func (p *Prices) Learn(q Quote, credits float64, records int) {
 	if !seen {
 		l.Tariff = q.Tariff
 	}
+	if !seen || credits < l.leastBill || credits > l.For(records) {
+		l.leastBill = credits
+	}
 	each := credits / float64(max(records, 1))
 	switch {
 	case credits <= l.For(records):
-		// A record that costs less than we thought shows that the raise was the minimum's.
+		// A bill of 120 for 60 records raised the rate to 2. If 120 records then cost 120 too,
+		// it was the minimum that had risen.
 		if records > 0 && each < l.Rate && l.raisedBy > 0 && credits >= l.raisedBy {
 			l.Rate, l.Minimum = max(each, q.Tariff.Rate), max(l.Minimum, l.raisedBy)
 		}

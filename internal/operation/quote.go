@@ -30,8 +30,8 @@ type Quote struct {
 	Tariff    Tariff
 	// Records is the most that the request asks for, or 0 if that is not known.
 	Records int
-	// OverMost is true if it asks for a larger page than the operation is known to give. Records
-	// is then that largest page, which a server with a higher limit need not stop at.
+	// OverMost is true if the request asks for more than the largest known page, as with 500
+	// rows of X's 100. Records is then 100, but a page of 100 may not be all that it asked for.
 	OverMost bool
 }
 

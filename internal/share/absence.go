@@ -10,7 +10,7 @@ import (
 // so many in a row have left it out that it counts as absent. It is then asked for alone, as a
 // check. Once enough checks have found nothing, absent records are answered with no check.
 const (
-	// firstChecks must find nothing, or fewerChecks once batches have delivered minDelivered records.
+	// Enough is firstChecks, or fewerChecks once batches have delivered minDelivered records.
 	firstChecks, fewerChecks, minDelivered = 20, 3, 100
 )
 
@@ -21,7 +21,7 @@ type absences struct {
 	// distrusted is set for good once a check has found its record.
 	distrusted                             bool
 	delivered, checksPassed, checksRunning int
-	// absent each hold one item, which waits to see what the running checks show.
+	// absent has a pause for each absent item, which waits to see what the running checks show.
 	absent []*pause
 }
 

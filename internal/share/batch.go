@@ -44,7 +44,7 @@ type batchPart struct {
 
 func readBatch(form *operation.BatchForm, values []string, a Attempt) batchReply {
 	if status := a.Response.StatusCode; status != http.StatusOK {
-		return batchReply{rejected: status/100 == 3 || slices.Contains(rejections, status)}
+		return batchReply{rejected: a.OverCap || status/100 == 3 || slices.Contains(rejections, status)}
 	}
 	e, err := envelope.Decode[json.RawMessage](a.Body.Data)
 	if err := cmp.Or(a.Body.Err, err); err != nil {

@@ -2,6 +2,7 @@ package share
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -129,7 +130,7 @@ func (b *batcher) timeToCollect(g *Group) time.Duration {
 	case b.running == 0:
 		wait = min(wait, quiet-now.Sub(b.active))
 	case b.form.Minimum > 0 && len(g.items) < b.size/2: // the running ones' callers may soon fill it
-		wait = time.Hour
+		wait = math.MaxInt64 // until noteEnd reviews it
 	}
 	if c := g.findFirstDue(); !c.Due().IsZero() {
 		wait = min(wait, c.HarmlessUntil().Sub(now))

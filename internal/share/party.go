@@ -49,6 +49,8 @@ type Attempt struct {
 	Billable bool
 	// CutBy is set if the attempt's cap may have kept rows out, and says what set that cap.
 	CutBy string
+	// OverCap is true if the API refused it for costing more than that cap.
+	OverCap bool
 	// Divisible marks a failure that one record of a batch may have caused, so that others
 	// may succeed without it. They should not be sent before NotBefore.
 	Divisible bool

@@ -1,9 +1,14 @@
 package share
 
-import "time"
+import (
+	"time"
+
+	"github.com/unifapi/unifapi/internal/gate"
+)
 
 // pause holds items back until other jobs have shown what to do with them. As no job watches
-// the clock for their members, it ends early, half way to when the first of those is due.
+// the clock for their members, it ends early if one of those could not wait any longer and still
+// have a call of its own.
 type pause struct {
 	table *Table
 	items []*Item
@@ -27,16 +32,17 @@ func (t *Table) pause(items []*Item, onHurry func([]*Item)) *pause {
 
 // limitFor makes the pause short enough for m.
 func (p *pause) limitFor(m *member) {
-	half := time.Until(m.Due()) / 2
-	if m.Due().IsZero() || p.timer != nil && time.Until(p.limit) <= half {
+	// A tenth of the time is left for getting that call's slot.
+	wait := time.Until(m.Cutoff(max(m.lastTook*3/2, gate.MinTimeLeft))) / 10 * 9
+	if m.Due().IsZero() || p.timer != nil && time.Until(p.limit) <= wait {
 		return
 	}
-	p.limit = time.Now().Add(half)
+	p.limit = time.Now().Add(wait)
 	if p.timer != nil {
-		p.timer.Reset(half)
+		p.timer.Reset(wait)
 		return
 	}
-	p.timer = time.AfterFunc(half, func() {
+	p.timer = time.AfterFunc(wait, func() {
 		p.table.mu.Lock()
 		defer p.table.mu.Unlock()
 		p.onHurry(p.end())

@@ -2,22 +2,32 @@ package share
 
 import "github.com/unifapi/unifapi/internal/gate"
 
+// A search of a batch with more than maxUnprobed records sends so many probes.
+const maxUnprobed, probes = 100, 2
+
 // search looks for the records that made a batch fail. It tries the batch in parts, and judges
-// them once all have ended:
+// them once all have ended. If some part did not fail, each that did is searched in turn. If all
+// failed, the search goes on to its next round, and after the last the API is taken to be down.
 //
-//   - If some part did not fail, each that did is searched in turn.
-//   - If both halves failed, each is halved once more.
-//   - If all four quarters failed too, the API is taken to be down, and that is their answer.
-//
-// So one bad record fails alone, and an outage costs seven calls a batch.
+// So one bad record fails alone, and an outage costs seven calls a batch, or nine a large one.
 type search struct {
-	batcher *batcher
-	// quarters is true if the parts are halves of halves that both failed.
-	quarters               bool
+	batcher                *batcher
+	round                  round
 	parts, ended, failures int
-	// failed holds the parts that can be divided further.
+	// failed holds the items that have no verdict yet.
 	failed []failedPart
 }
+
+// round is which parts a search tries.
+type round int
+
+const (
+	halves round = iota
+	quarters
+	// singles are probes of one record each. The quarters of a large batch may each have a bad
+	// record, even if only one in a hundred is bad.
+	singles
+)
 
 type failedPart struct {
 	pause   *pause
@@ -29,15 +39,18 @@ func (b *batcher) searchFrom(items []*Item, failure Attempt) {
 	(&search{batcher: b}).tryHalves(items, failure)
 }
 
-// tryHalves starts a job for each half of items. A member who cannot wait for that, or whose
-// job cannot be sent, gets failure.
 func (s *search) tryHalves(items []*Item, failure Attempt) {
+	s.try(items[:len(items)/2], failure)
+	s.try(items[len(items)/2:], failure)
+}
+
+// try starts a job for part of a batch that has failed. That failure is the result of any member
+// who cannot wait for the job.
+func (s *search) try(part []*Item, failure Attempt) {
 	retry := Retry{At: failure.NotBefore, Needs: gate.MinTimeLeft, Backoff: true}
-	for _, part := range [][]*Item{items[:len(items)/2], items[len(items)/2:]} {
-		if g := s.batcher.groupApart(half, part...); g != nil && g.awaitRetry(failure, retry) {
-			g.search = s
-			g.start()
-		}
+	if g := s.batcher.groupApart(half, part...); g != nil && g.awaitRetry(failure, retry) {
+		g.search = s
+		g.start()
 	}
 }
 
@@ -53,18 +66,33 @@ func (s *search) notePartEnded() {
 	if s.ended < s.parts {
 		return
 	}
-	quarters := &search{batcher: s.batcher, quarters: true}
+	size := 0
+	for _, part := range s.failed {
+		size += len(part.pause.items)
+	}
+	next := &search{batcher: s.batcher, round: s.round + 1}
 	for _, part := range s.failed {
 		items := part.pause.end()
 		switch {
 		case s.failures < s.parts:
 			s.batcher.searchFrom(items, part.attempt)
-		case !s.quarters:
-			quarters.tryHalves(items, part.attempt)
+		case next.round == quarters:
+			next.tryHalves(items, part.attempt)
+		case next.round == singles && size > maxUnprobed:
+			next.probe(items, part.attempt)
 		default:
 			for _, it := range items {
 				it.deliver(part.attempt)
 			}
 		}
 	}
+}
+
+// probe tries some of items alone, if the search has probes left, and keeps the others.
+func (s *search) probe(items []*Item, failure Attempt) {
+	for len(items) > 0 && s.parts < probes {
+		s.try(items[:1], failure)
+		items = items[1:]
+	}
+	s.keep(items, failure)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/unifapi/unifapi/internal/envelope"
+	"github.com/unifapi/unifapi/internal/halt"
 	"github.com/unifapi/unifapi/internal/operation"
 )
 
@@ -46,7 +47,7 @@ type Bound string
 
 // A cap is bound by what is left of the limit, by PerCall, by the price, or by the request itself.
 const (
-	ByLimit   Bound = "1" // this makes it a lowered cap
+	ByLimit   Bound = "limit" // this makes it a lowered cap
 	ByPerCall Bound = "per-call"
 	ByPrice   Bound = "price"
 	ByRequest Bound = "request"
@@ -65,7 +66,7 @@ func (b *Books) NewReserve(terms Terms, header http.Header) (*Reserve, error) {
 	return r, nil
 }
 
-// SizeUp brings a batch's quote up to date. The books are not locked.
+// SizeUp brings a batch's quote up to date. It must not be called with the books locked.
 func (r *Reserve) SizeUp() {
 	if r != nil && r.BatchSize != nil {
 		r.Quote.Records = r.BatchSize()
@@ -81,6 +82,10 @@ func (r *Reserve) offer() (float64, Bound, error) {
 		wanted, bound = r.ownCap, ByRequest
 	} else if r.PerCall <= wanted {
 		wanted, bound = r.PerCall, ByPerCall
+	}
+	if minimum := quote.Tariff.Minimum; bound == ByPerCall && wanted < minimum {
+		err := fmt.Errorf("Meter.PerCall, %v, is below the least that this operation costs, %v", wanted, minimum)
+		return 0, "", &halt.Fatal{Err: err}
 	}
 	// A lower cap than least would only buy a refusal or a cut page. A batch shrinks instead.
 	least := max(quote.Tariff.For(1), 1)
@@ -179,8 +184,8 @@ func (r *Reserve) ApplyTo(header http.Header) (records int) {
 
 // mostBilled is what to hold for an attempt whose bill is lost. The books are locked.
 func (r *Reserve) mostBilled() float64 {
-	if quote, confirmed := r.books.prices.Current(r.Quote); confirmed {
-		return min(quote.Price(), r.cap)
+	if credits, known := r.books.prices.MostBilled(r.Quote); known {
+		return min(credits, r.cap)
 	}
 	return r.cap
 }
@@ -219,6 +224,15 @@ func (r *Reserve) Bound() Bound {
 		return ""
 	}
 	return r.bound
+}
+
+// CausedRefusal reports whether a 402 with this body was for the cap, and not for the balance.
+func (r *Reserve) CausedRefusal(body []byte) bool {
+	if r == nil {
+		return false
+	}
+	b := envelope.FindReceipt(body).Billing
+	return b.CreditsRequired > r.cap && b.BalanceRemaining >= b.CreditsRequired
 }
 
 // CloseBooks fails all attempts from now on, and returns their error.

@@ -159,6 +159,7 @@ func (j *Job) stopAtCut(c call, data json.RawMessage, cause error) error {
 // fail saves a call's error. An error of the whole job, such as a lack of credits, stops it instead.
 func (j *Job) fail(c call, next string, err error) error {
 	r := record{Next: next, Pending: true, Error: &failure{Type: "network_error", Message: err.Error()}}
+	last, _, _ := j.journal.last(c.id) // an error leaves it empty
 	api, answered := errors.AsType[*unifapi.Error](err)
 	odd, undecodable := errors.AsType[*unifapi.DecodeError](err)
 	switch {
@@ -169,7 +170,9 @@ func (j *Job) fail(c call, next string, err error) error {
 		return err
 	case answered:
 		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
-		r.Pending = !slices.Contains(finalErrors, api.Type)
+		// A lookup's 5xx may be that of its whole batch, so it is final only when it comes again.
+		inDoubt := c.batchSize > 1 && api.StatusCode >= 500 && (last.Error == nil || last.Error.Type != api.Type)
+		r.Pending = inDoubt || !slices.Contains(finalErrors, api.Type)
 	case undecodable:
 		r.Error = &failure{Status: http.StatusOK, Type: "unreadable_answer", Message: odd.Error()}
 		// The API's own answer would be the same next time, unlike a gateway's or one that broke off.
@@ -182,7 +185,7 @@ func (j *Job) fail(c call, next string, err error) error {
 	case errors.Is(err, unifapi.ErrBrokenPaging):
 		r.Error, r.Pending = &failure{Status: http.StatusOK, Type: "broken_paging", Message: err.Error()}, false
 	}
-	if last, _, _ := j.journal.last(c.id); last.Error != nil { // a cut page stays until it is bought whole
+	if last.Error != nil { // a cut page stays until it is bought whole
 		r.Data = last.Data
 	}
 	return cmp.Or(j.save(c, r), err)
