@@ -422,6 +422,17 @@ func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
 	}
 }
 
+func TestBulkTriesALookupsUpstreamErrorOnceMore(t *testing.T) {
+	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		unifapitest.ReplyError(w, http.StatusBadGateway, "upstream_error", "The source failed.")
+	})})
+	s.write("list.txt", "a")
+	args := []string{"bulk", "/x/users/by/username/{username}", "list.txt", "--out", "out.jsonl"}
+	s.run(exit.Unfinished, args...)
+	s.run(0, args...)
+	wantText(t, s.read("out.jsonl"), `"type":"upstream_error"`)
+}
+
 func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 5})
 	args, _ := s.letterJob(false)
