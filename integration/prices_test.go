@@ -635,6 +635,14 @@ func TestCapsBelowThePrice(t *testing.T) {
 		lookUp := arrayOfOne(server.Client(limitOf(5000), unifapi.WithBatching()), overviewPath)
 		wantStatuses(t, atOnce(numbers(0, 1400), lookUp), map[int]int{200: 1400})
 	})
+	rig.Bubble(t, "but not below the size that its minimum pays for", func(t *testing.T) {
+		server := unifapitest.NewMemoryServer(unifapitest.Config{PriceFactor: 2, RefuseOverCap: true})
+		client := server.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 50000, PerCall: 80}), unifapi.WithBatching())
+		wantStatuses(t, atOnce(numbers(0, 700), arrayOfOne(client, overviewPath)), map[int]int{402: 700})
+		if got := server.Counts(); got.Served > 40 {
+			t.Errorf("the server saw %+v", got)
+		}
+	})
 	rig.Bubble(t, "a PerCall below the minimum fails the call unsent", func(t *testing.T) {
 		client := new(vendor).client(unifapi.WithMeter(&unifapi.Meter{Limit: 5000, PerCall: 20}), unifapi.WithBatching())
 		if err := arrayOfOne(client, overviewPath)("tea").Err; !errors.Is(err, unifapi.ErrNotSent) || !strings.Contains(err.Error(), "PerCall") {

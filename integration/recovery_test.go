@@ -339,6 +339,20 @@ func TestALargeBatchThatFails(t *testing.T) {
 	}
 }
 
+func TestAnOutageCostsNoMoreWhenCallersCannotWait(t *testing.T) {
+	for _, wait := range []time.Duration{500 * ms, sec, 5 * sec} {
+		rig.Bubble(t, wait.String(), func(t *testing.T) {
+			v := &vendor{fails: always(502), quota: 1000, latency: 1500 * ms}
+			client := v.client(unifapi.WithBatching(), unifapi.WithMaxWait(wait))
+			wantStatuses(t, atOnce(numbers(0, 700), arrayOfOne(client, overviewPath)), map[int]int{502: 700})
+			time.Sleep(time.Minute)
+			if len(v.sales) > 9 {
+				t.Errorf("it took %d calls", len(v.sales))
+			}
+		})
+	}
+}
+
 func numbersAt(places ...int) []string { return eachOf(places, strconv.Itoa) }
 
 func TestUnknownKeywordsStayCheap(t *testing.T) {

@@ -44,7 +44,8 @@ type batchPart struct {
 
 func readBatch(form *operation.BatchForm, values []string, a Attempt) batchReply {
 	if status := a.Response.StatusCode; status != http.StatusOK {
-		return batchReply{rejected: a.OverCap || status/100 == 3 || slices.Contains(rejections, status)}
+		halfIsCheaper := a.OverCap && float64(len(values)) > form.Minimum
+		return batchReply{rejected: halfIsCheaper || status/100 == 3 || slices.Contains(rejections, status)}
 	}
 	e, err := envelope.Decode[json.RawMessage](a.Body.Data)
 	if err := cmp.Or(a.Body.Err, err); err != nil {

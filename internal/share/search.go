@@ -54,9 +54,16 @@ func (s *search) try(part []*Item, failure Attempt) {
 	}
 }
 
-// keep holds a part that has failed until the others have ended.
+// keep holds a part that has failed until the others have ended. A part that cannot wait is searched
+// by itself, unless all four quarters have failed already.
 func (s *search) keep(items []*Item, failure Attempt) {
-	p := s.batcher.table.pause(items, func(items []*Item) { s.batcher.searchFrom(items, failure) })
+	p := s.batcher.table.pause(items, func(items []*Item) {
+		if s.round == singles {
+			failAll(items, failure)
+		} else {
+			s.batcher.searchFrom(items, failure)
+		}
+	})
 	s.failed = append(s.failed, failedPart{p, failure})
 }
 
@@ -81,10 +88,15 @@ func (s *search) notePartEnded() {
 		case next.round == singles && size > maxUnprobed:
 			next.probe(items, part.attempt)
 		default:
-			for _, it := range items {
-				it.deliver(part.attempt)
-			}
+			failAll(items, part.attempt)
 		}
+	}
+}
+
+// failAll gives items a failure whose bill has been divided already.
+func failAll(items []*Item, failure Attempt) {
+	for _, it := range items {
+		it.deliver(failure)
 	}
 }
 
