@@ -31,6 +31,9 @@ type Error struct {
 	Billing Billing
 	// Body is the response's body, decompressed, up to 1 MiB.
 	Body []byte
+	// Batched is true if this was the answer to a whole batch under [WithBatching]. It then
+	// says nothing about this lookup's own record.
+	Batched bool
 
 	retryAt time.Time // zero if the response did not say
 }
@@ -55,7 +58,9 @@ func CheckResponse(resp *http.Response) error {
 		return nil
 	}
 	if a := annotationOf(resp); a != nil {
-		return newError(resp, a.body, a.sent())
+		e := newError(resp, a.body, a.sent())
+		e.Batched = a.batched
+		return e
 	}
 	return newError(resp, wire.Hold(context.Background(), resp, wire.MaxSmall), nil)
 }
@@ -126,9 +131,10 @@ func newDecodeError(resp *http.Response, body []byte, cause error) *DecodeError 
 // or replaced on the way to the caller.
 type annotation struct {
 	// key and header hold the keys that were sent, which a server may quote.
-	key    credential
-	header http.Header
-	body   wire.Body // if it was held, as a failure's always is
+	key     credential
+	header  http.Header
+	body    wire.Body // if it was held, as a failure's always is
+	batched bool      // see Error.Batched
 }
 
 type annotationKey struct{}
@@ -136,13 +142,13 @@ type annotationKey struct{}
 // typedKey marks the context of a typed call, which may make an error even of a success.
 type typedKey struct{}
 
-// annotate sets resp's Request to req, which has no key added. It adds an annotation if an
+// annotate sets resp's Request to req, which has no key added. It adds the annotation if an
 // error can be made of resp.
-func annotate(resp *http.Response, req *http.Request, key credential, body wire.Body) {
+func annotate(resp *http.Response, req *http.Request, a annotation) {
 	resp.Request = req
 	if !isSuccess(resp.StatusCode) || req.Context().Value(typedKey{}) != nil {
-		a := &annotation{key: key, header: req.Header, body: body}
-		resp.Request = req.WithContext(context.WithValue(req.Context(), annotationKey{}, a))
+		a.header = req.Header
+		resp.Request = req.WithContext(context.WithValue(req.Context(), annotationKey{}, new(a)))
 	}
 }
 

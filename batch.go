@@ -139,11 +139,24 @@ type RequestInfo struct {
 	Sample bool
 	// BatchSize is how many such requests can go in one call under [WithBatching].
 	BatchSize int
+	// BatchKind is equal for requests that can go in the same batch, and empty if BatchSize is 1.
+	BatchKind string
+	// Known is true if the library knows that the operation exists, so that a 404 is about the
+	// record and not about the path. The API has many more operations than it knows.
+	Known bool
+	// Unpaged is true for a POST whose one answer is known to be its whole listing.
+	Unpaged bool
+	// PageSize is the most rows that a page can have under [WithMaxRows]: the request's own size, or
+	// else the operation's largest. It is 0 if the operation is not known to take a size.
+	PageSize int
 	// Price is the most that the request can cost as a call of its own, in credits, by the
 	// vendor's prices of June 2026. If PriceKnown is false it is 1,000, the most that any
 	// documented call costs.
 	Price      float64
 	PriceKnown bool
+	// MinPrice is the least that a call of the operation costs, or 0 if it is free or the price is
+	// not known. Above that, a record costs one credit.
+	MinPrice float64
 }
 
 // Inspect describes the request that [Get] or [Post] would make, for a job that plans
@@ -165,10 +178,12 @@ func Inspect(path string, query url.Values, body []byte) (RequestInfo, error) {
 	path, rawQuery := spelled[canonical.Path], spelled[canonical.Query]
 	info.Hash = sha256.Sum256(fmt.Appendf(nil, "%s %s?%s\n%s", method, path, rawQuery, spelled[canonical.Body]))
 	r := operation.Request{Method: method, Path: path, Query: rawQuery, Body: body}
-	quote := r.Quote()
-	info.Sample, info.Price, info.PriceKnown = r.IsSample(), quote.Price(), quote.Known()
-	if form, _, _ := r.Batchable(); form != nil {
-		info.BatchSize = form.Max
+	quote, facts := r.Quote(), operation.Lookup(method, path)
+	info.Price, info.PriceKnown, info.MinPrice = quote.Price(), quote.Known(), quote.Tariff.Minimum
+	info.Sample, info.Known, info.Unpaged, info.PageSize = r.IsSample(), facts.Named(), facts.Unpaged, r.LargestPage()
+	if form, _, rest := r.Batchable(); form != nil {
+		info.Known, info.BatchSize = true, form.Max
+		info.BatchKind = rest.Path + "?" + rest.Query + canonical.SpellBody(rest.Body)
 	}
 	return info, nil
 }

@@ -235,7 +235,7 @@ func (c *call) respond(o *outcome) *http.Response {
 	case o.shared:
 		resp = body.Response(resp.StatusCode, resp.Header)
 	}
-	annotate(resp, c.req, o.key, body)
+	annotate(resp, c.req, annotation{key: o.key, body: body, batched: o.Last.Batched})
 	return resp
 }
 

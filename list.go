@@ -72,7 +72,7 @@ func Pages[T any](
 		return fetchedPage[T]{Receipt: a.Receipt, resp: a.resp, items: *a.Data, step: step}, nil
 	}
 	return func(yield func(Page[T], error) bool) {
-		followPages(cmp.Or(from, listing.Start), maxRows(opts), fetch, yield)
+		followPages(cmp.Or(from, listing.Start), opts, fetch, yield)
 	}
 }
 
@@ -106,7 +106,7 @@ func PostPages[T any](
 		fetch := func(at string, wanted int) (fetchedPage[T], error) {
 			return fetchPostPage(ctx, c, r, &listing, at, wanted)
 		}
-		followPages(from, maxRows(opts), fetch, yield)
+		followPages(from, opts, fetch, yield)
 	}
 }
 
@@ -145,13 +145,21 @@ func fetchPostPage[T any](
 	return f, nil
 }
 
-// followPages makes one pass over a listing, and yields its pages. wanted is how many
-// more rows it may yield, or 0 for all.
+// followPages makes one pass over a listing, and yields its pages. fetch is told how many
+// more rows are wanted, or 0 if the page's size should stay as it is.
 func followPages[T any](
-	at string, wanted int, fetch func(at string, wanted int) (fetchedPage[T], error), yield func(Page[T], error) bool,
+	at string, opts []CallOption, fetch func(at string, wanted int) (fetchedPage[T], error),
+	yield func(Page[T], error) bool,
 ) {
 	guard := paging.NewGuard()
+	left, askCaller := listingOptions(opts) // left is 0 if there is no limit on the rows
 	for {
+		wanted := left
+		if askCaller != nil {
+			if n := askCaller(); n > 0 && (left == 0 || n < left) {
+				wanted = n
+			}
+		}
 		f, err := fetch(at, wanted)
 		if err == nil {
 			err = brokenPaging(guard.CheckRows(f.step))
@@ -170,8 +178,8 @@ func followPages[T any](
 		// The rows are good. Any error from here on is yielded after them.
 		page.Items = f.items
 		switch {
-		case wanted > 0 && len(f.items) > wanted:
-			page.Items = f.items[:wanted]
+		case left > 0 && len(f.items) > left:
+			page.Items = f.items[:left]
 		case f.Billing.TruncatedDueToBalance:
 			err = truncationError(f.resp)
 		default:
@@ -179,7 +187,7 @@ func followPages[T any](
 			err = brokenPaging(err)
 			page.Next, page.Last = at, f.step.Last && err == nil
 		}
-		enough := wanted > 0 && len(page.Items) == wanted // what stops the next page no longer matters
+		enough := left > 0 && len(page.Items) == left // what stops the next page no longer matters
 		if !yield(page, nil) || page.Last || enough {
 			return
 		}
@@ -187,7 +195,7 @@ func followPages[T any](
 			yield(Page[T]{Next: at}, err)
 			return
 		}
-		wanted = max(wanted-len(page.Items), 0)
+		left = max(left-len(page.Items), 0)
 	}
 }
 

@@ -2,6 +2,7 @@ package unifapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -41,11 +42,11 @@ func (r typedRequest) build(ctx context.Context) (*http.Request, error) {
 	}
 	for _, opt := range r.opts {
 		switch {
-		case !opt.limitsRows:
+		case opt.forListings == "":
 			err = opt.setHeader(req.Header)
 		case !r.isPage:
-			err = errors.New("WithMaxRows is for listings: use List or PostList in place of Get or Post")
-		case opt.maxRows < 1:
+			err = fmt.Errorf("%s is for listings: use List or PostList in place of Get or Post", opt.forListings)
+		case opt.forListings == "WithMaxRows" && opt.maxRows < 1:
 			err = fmt.Errorf("WithMaxRows: %d is below 1", opt.maxRows)
 		}
 		if err != nil {
@@ -102,9 +103,10 @@ func needsEscape(r rune) bool {
 // A CallOption changes one typed call, or every page of one listing.
 type CallOption struct {
 	headerName, headerValue string
-	// limitsRows is true for [WithMaxRows], which sets no header.
-	limitsRows bool
-	maxRows    int
+	// forListings is the name of an option that sets no header, and that only a listing takes.
+	forListings string
+	maxRows     int
+	wanted      func() int
 }
 
 // WithMaxRows ends each pass over a listing after n rows, with no error. Where the
@@ -113,16 +115,25 @@ type CallOption struct {
 //
 // If a page still holds too many rows, the rest are dropped and [Page.Next] leads to that
 // page again. The call is refused unsent if n is below 1, or if it is a [Get] or a [Post].
-func WithMaxRows(n int) CallOption { return CallOption{limitsRows: true, maxRows: n} }
+func WithMaxRows(n int) CallOption { return CallOption{forListings: "WithMaxRows", maxRows: n} }
 
-// maxRows returns the n of the last [WithMaxRows] in opts, or 0.
-func maxRows(opts []CallOption) (n int) {
+// WithPageSizes is for a caller that decides for itself where to stop. Before each page the
+// listing calls wanted for how many more rows are wanted, and picks the page's size as under
+// [WithMaxRows]. But it drops no row, and does not end by itself. So [math.MaxInt] asks for the
+// largest pages, and a number below 1 leaves the size as the request has it.
+func WithPageSizes(wanted func() int) CallOption {
+	return CallOption{forListings: "WithPageSizes", wanted: wanted}
+}
+
+// listingOptions returns the values of the last [WithMaxRows] and [WithPageSizes] in opts, if any.
+func listingOptions(opts []CallOption) (maxRows int, wanted func() int) {
 	for _, opt := range opts {
-		if opt.limitsRows {
-			n = opt.maxRows
+		maxRows = cmp.Or(opt.maxRows, maxRows)
+		if opt.wanted != nil {
+			wanted = opt.wanted
 		}
 	}
-	return n
+	return maxRows, wanted
 }
 
 // WithHeader sets a request header, such as X-Unifapi-Max-Credits. Of two

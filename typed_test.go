@@ -99,7 +99,9 @@ func TestPaths(t *testing.T) {
 			t.Errorf("%q gave %v", name, err)
 		}
 	}
-	client := unifapitest.NewMemoryServer(unifapitest.Config{}).Client()
+	client := unifapitest.NewMemoryServer(unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		unifapitest.Reply(w, r, map[string]string{"username": strings.TrimPrefix(r.URL.Path, "/x/users/by/username/")})
+	})}).Client()
 	for segment, want := range map[string]string{
 		url.PathEscape("ada#1"): "ada#1", url.PathEscape("a?b/c%"): "a?b/c%", "a b%2Fé\n": "a b/é\n", "a,b:c[d]": "a,b:c[d]",
 	} {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -70,15 +71,21 @@ func (l lookup) missing(value string) bool {
 	if l.field == "id" {
 		return strings.HasPrefix(value, "404404") || strings.Trim(value, "0123456789") != ""
 	}
-	return isMissingName(value)
+	return isMissingName(value) || !username.MatchString(value)
 }
+
+// username matches the names that X allows.
+var username = regexp.MustCompile(`^[A-Za-z0-9_]{1,15}$`)
 
 func isMissingName(name string) bool { return strings.HasPrefix(name, "missing") }
 
 func (l lookup) serveSingle(w http.ResponseWriter, r *http.Request) {
-	if value := r.PathValue("value"); l.missing(value) {
+	switch value := r.PathValue("value"); {
+	case l.field == "username" && !username.MatchString(value):
+		replyInvalid(w, "A username has 1 to 15 letters, digits or underscores.")
+	case l.missing(value):
 		ReplyError(w, http.StatusNotFound, "not_found", "There is no such record.")
-	} else {
+	default:
 		Reply(w, r, l.make(value))
 	}
 }

@@ -3,6 +3,7 @@ package unifapitest
 import (
 	"fmt"
 	"net/http"
+	"time"
 )
 
 // record is one made-up row.
@@ -30,7 +31,8 @@ func (s *Server) samples() http.Handler {
 	mux.HandleFunc("GET /x/users/{id}/tweets", func(w http.ResponseWriter, r *http.Request) {
 		user := r.PathValue("id")
 		ReplyPage(w, r, makeRows(25, func(i int) record {
-			return record{"id": fmt.Sprintf("%s%03d", user, i), "text": fmt.Sprint("Post ", i), "author_id": user}
+			id, date := fmt.Sprintf("%s%03d", user, i), time.Date(2026, time.October, 20-i, 12, 0, 0, 0, time.UTC)
+			return record{"id": id, "text": fmt.Sprint("Post ", i), "author_id": user, "created_at": date}
 		}))
 	})
 	mux.HandleFunc("GET /tiktok/search/videos", func(w http.ResponseWriter, r *http.Request) {

@@ -95,7 +95,7 @@ type Counts struct {
 //
 // Without a Handler it serves these operations, and 404 for any other:
 //
-//	GET  /x/users/by/username/{username}  a profile; 404 if the name starts with "missing"
+//	GET  /x/users/by/username/{username}  a profile; 404 if the name starts with "missing", 400 if X forbids it
 //	GET  /x/users/{id}                    a profile; 404 if the id starts with 404404
 //	GET  /x/tweets/{id}                   a post; likewise
 //	GET  /tiktok/videos/{id}              a video; likewise
@@ -103,7 +103,7 @@ type Counts struct {
 //	GET  /x/users?ids=1,2
 //	GET  /x/tweets?ids=1,2
 //	POST /tiktok/videos/batch
-//	GET  /x/users/{id}/tweets             25 posts, by max_results (10) and pagination_token
+//	GET  /x/users/{id}/tweets             25 daily posts up to 2026-10-20, by max_results (10) and pagination_token
 //	GET  /tiktok/search/videos            95 videos, by limit (20) and cursor
 //	POST /seo/keywords/ideas              250 keywords, by limit (100) and offset
 //	POST /seo/keywords/suggestions        the same, and also by offset_token

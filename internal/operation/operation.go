@@ -58,6 +58,9 @@ func (f Facts) CursorParams() []string {
 	return f.cursorParams
 }
 
+// Named reports whether the table names the operation itself, and not only a prefix of its path.
+func (f Facts) Named() bool { return f.pattern != "" && !strings.HasSuffix(f.pattern, "*") }
+
 // byPlatform is the table with one pattern to a row, under the patterns' first segments.
 var byPlatform = sync.OnceValue(func() map[string][]row {
 	rows := map[string][]row{}

@@ -63,10 +63,21 @@ func (r Request) Quote() Quote {
 	if q.Records == 0 && !f.free {
 		return Quote{}
 	}
-	if strings.HasSuffix(f.pattern, "*") {
+	if !f.Named() {
 		q.Operation = withoutIDs(r.Path)
 	}
 	return q
+}
+
+// LargestPage returns the most rows that a page of r's listing can have: its own page size, or else
+// the operation's largest. It is 0 if the operation is not known to take a size.
+func (r Request) LargestPage() int {
+	p := Lookup(r.Method, r.Path).Page
+	if p.Param == "" {
+		return 0
+	}
+	p.Default = p.Most
+	return min(cmp.Or(r.pageSize(p), p.Most), p.Most)
 }
 
 // count returns how many values a parameter lists.

@@ -76,9 +76,9 @@ var table = []row{
 		seo/competitors/historical-serps seo/keywords/autocomplete`, Facts{Unpaged: true}},
 
 	// Listings.
-	{"GET", "x/*", Facts{Tariff: oneRecord, Page: PageSize{"max_results", 0, 100}, cursorParams: xCursors}},
-	{"GET", "tiktok/*", Facts{Tariff: oneRecord, Page: PageSize{"limit", 20, 50}}},
-	{"POST", "seo/*", Facts{Tariff: Tariff{1, 50}, Page: PageSize{"limit", 100, 1000}}},
+	{"GET", "x/users/{id}/tweets x/*", Facts{Tariff: oneRecord, Page: PageSize{"max_results", 0, 100}, cursorParams: xCursors}},
+	{"GET", "tiktok/search/videos tiktok/*", Facts{Tariff: oneRecord, Page: PageSize{"limit", 20, 50}}},
+	{"POST", "seo/keywords/ideas seo/*", Facts{Tariff: Tariff{1, 50}, Page: PageSize{"limit", 100, 1000}}},
 	{"POST", "geo/mentions/search", Facts{Tariff: Tariff{1, 500}, Page: PageSize{"limit", 100, 1000}}},
 
 	// Free operations.

@@ -17,7 +17,7 @@ func pageSize(op operation.Facts, own string, wanted int) (int, error) {
 	if own != "" && own != "null" {
 		n, err := strconv.Atoi(own)
 		if err != nil || n < 1 {
-			return 0, fmt.Errorf("WithMaxRows: the page size in %s, %.20s, is not a count of 1 or more", op.Page.Param, own)
+			return 0, fmt.Errorf("the page size in %s, %.20s, is not a count of 1 or more", op.Page.Param, own)
 		}
 		most = min(most, n)
 	}

@@ -63,6 +63,7 @@ func readBatch(form *operation.BatchForm, values []string, a Attempt) batchReply
 // distribute gives each of a group's items what its last attempt holds for it, or another try.
 // items are in the order of the group's values, or are none if the group was disbanded.
 func (b *batcher) distribute(g *Group, items []*Item, a Attempt, reply batchReply) {
+	a.Batched = len(items) > 1
 	if g.search != nil && !reply.rejected && (a.Err != nil || a.Divisible || a.Response.StatusCode >= 500) {
 		g.search.failures++
 	}

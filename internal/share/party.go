@@ -57,6 +57,8 @@ type Attempt struct {
 	NotBefore time.Time
 	// Inferred marks a response that the server did not send, but that its batches imply.
 	Inferred bool
+	// Batched is true if the attempt asked for other callers' records too.
+	Batched bool
 }
 
 // Retry describes the attempt that is to follow a failed one.
