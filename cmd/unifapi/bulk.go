@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"golang.org/x/term"
 
@@ -19,26 +18,34 @@ import (
 	"github.com/unifapi/unifapi/sqlitestore"
 )
 
-// documentedQuota is the calls a minute that a dry run assumes.
-const documentedQuota = 60
-
 // A job with more than manyWorkers collects its garbage sooner, so that a million rows still fit
 // in 200 MiB.
 const manyWorkers = 1000
 
 type bulkCommand struct {
-	Path      string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
-	Args      []string `arg:"" optional:"" sep:"none" name:"file" help:"A .csv or .tsv with a header, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
-	Data      *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file."`
-	All       bool     `help:"Follow each listing's pages, so that data holds all of its rows."`
-	Out       string   `placeholder:"FILE" help:"Write the JSON lines here, and keep the progress in FILE.journal (default: standard output)."`
-	Overwrite bool     `help:"Replace a finished --out file."`
-	DryRun    bool     `help:"Check the input and tell what the job would take, with no call."`
+	Path string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
+	Args []string `arg:"" optional:"" sep:"none" name:"file" help:"A .csv or .tsv with a header, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
+	Data *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file."`
+	listingFlags
+	Since string `placeholder:"DATE" help:"Follow each listing's pages, and keep the rows from this date on, such as 2026-10-01."`
+	New   bool   `help:"Add each listing's new rows to a job that has run before."`
+
+	Out       string `placeholder:"FILE" help:"Write the JSON lines here, and keep all that was bought in FILE.journal (default: standard output)."`
+	Journal   string `placeholder:"FILE" help:"Use this journal, such as that of a job with another --out."`
+	Overwrite bool   `help:"Buy a finished job again, and replace --out once that is finished."`
+	Resume    bool   `help:"Go on with the journal, however old it is and whatever became of the output."`
+	Restart   bool   `help:"Give up what the journal holds, and start anew."`
+	DryRun    bool   `help:"Check the input and tell the most that the job can cost, with no call."`
+	settings
 }
 
-func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
+func (c *bulkCommand) Run(ctx context.Context) error {
 	debug.SetGCPercent(50) // most of the heap is an index that never becomes garbage
 	inputPath, fields, err := c.splitArgs()
+	if err != nil {
+		return err
+	}
+	options, err := c.options(inputPath)
 	if err != nil {
 		return err
 	}
@@ -46,7 +53,7 @@ func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
 	if err != nil {
 		return err
 	}
-	template, err := bulk.NewTemplate(r, c.All)
+	template, err := bulk.NewTemplate(r, c.All || c.Limit != nil || c.Since != "" || c.New)
 	if err != nil {
 		return err
 	}
@@ -65,27 +72,59 @@ func (c *bulkCommand) Run(ctx context.Context, s *settings) error {
 	if job.EmptyRows > 0 {
 		note("%v; rows with an empty cell (%d) get an error and no call", job.FirstEmpty, job.EmptyRows)
 	}
-	if c.DryRun {
-		return c.printPlan(job)
-	}
 	if job.Workers() > manyWorkers {
 		debug.SetGCPercent(20)
 	}
 
-	session, err := s.openOwn(unifapi.WithBatching())
+	defer job.Close()
+	if err := job.Open(options); err != nil {
+		return err
+	}
+	if c.DryRun {
+		_, err := fmt.Fprintf(stdout{}, "rows: %d\ndistinct calls: %d\n%s\n",
+			job.Rows, job.Calls, job.Cost.Describe(c.spendLimit()))
+		return err
+	}
+	return c.runJob(ctx, job)
+}
+
+func (c *bulkCommand) runJob(ctx context.Context, job *bulk.Job) error {
+	session, err := c.openOwn(unifapi.WithBatching())
 	if err != nil {
 		return err
 	}
-	defer session.close()
-	to := bulk.Destination{Out: c.Out, Overwrite: c.Overwrite, Input: inputPath}
-	if c.Out == "" || c.Out == "-" {
-		state, err := sqlitestore.DefaultPath()
-		if err != nil {
-			return err
-		}
-		to = bulk.Destination{Stdout: stdout{}, StateDir: filepath.Dir(state)}
+	note("%s", job.Cost.Describe(c.spendLimit()))
+	err = job.Run(ctx, session.Client, func() func() { return showJob(ctx, job, session) })
+	session.close()
+	for _, line := range job.Summary(session.Meter.Spent()) {
+		note("%s", line)
 	}
-	return job.Run(ctx, session.client, s.baseURL(), to, func() func() { return showJob(ctx, job, c.All, session) })
+	return err
+}
+
+// options checks the flags that the job itself reads.
+func (c *bulkCommand) options(inputPath string) (bulk.Options, error) {
+	limit, err := c.limit()
+	o := bulk.Options{
+		BaseURL: c.baseURL(), Input: inputPath, Out: c.Out, Journal: c.Journal, Limit: limit, Since: bulk.ParseDate(c.Since),
+		New: c.New, Overwrite: c.Overwrite, Resume: c.Resume, Restart: c.Restart,
+		DryRun: c.DryRun, Warn: func(err error) { note("%v", err) },
+	}
+	switch {
+	case err != nil:
+		return o, err
+	case c.Since != "" && o.Since.IsZero():
+		return o, exit.Usagef("--since takes a date such as 2026-10-01 or 2026-10-01T09:00:00+02:00, and not %q", c.Since)
+	case c.New && limit > 0:
+		return o, exit.Usagef("--new takes no --limit, which could leave a gap above the old rows; use --max-credits")
+	case c.Restart && (c.New || c.Resume):
+		return o, exit.Usagef("--restart gives up the journal, which --new and --resume need")
+	case c.Out == "" || c.Out == "-":
+		state, err := sqlitestore.DefaultPath()
+		o.Out, o.Stdout, o.StateDir = "", stdout{}, filepath.Dir(state)
+		return o, err
+	}
+	return o, nil
 }
 
 // splitArgs separates the input's path from the fields. A field has an =, and is not a file's name.
@@ -105,15 +144,4 @@ func (c *bulkCommand) splitArgs() (inputPath string, fields []string, err error)
 		return "", nil, exit.Usagef("give an input file, or pipe one in")
 	}
 	return cmp.Or(inputPath, "-"), fields, nil
-}
-
-func (c *bulkCommand) printPlan(j *bulk.Job) error {
-	least := time.Duration(max(j.Batched-1, 0)/documentedQuota) * time.Minute
-	text := fmt.Sprintf("rows:           %d\ndistinct calls: %d\nafter batching: %d\n", j.Rows, j.Calls, j.Batched)
-	text += fmt.Sprintf("least time:     %v, at %d calls a minute\n", least, documentedQuota)
-	if c.All {
-		text += "Each further page of a listing is another call.\n"
-	}
-	_, err := fmt.Fprint(stdout{}, text)
-	return err
 }

@@ -83,7 +83,8 @@ func TestBulkBuysOneSpellingOfAUsername(t *testing.T) {
 		info, _ := unifapi.Inspect("/x/users/by/username/"+name, nil, nil)
 		ids[fmt.Sprintf("%x", info.Hash[:16])] = true
 	}
-	records := decodeLines[struct{ Call string }](t, s.read("out.jsonl.journal"))[1:]
+	records := decodeLines[struct{ Call string }](t, s.read("out.jsonl.journal"))
+	records = slices.DeleteFunc(records, func(r struct{ Call string }) bool { return r.Call == "" })
 	if len(records) == 0 || slices.ContainsFunc(records, func(r struct{ Call string }) bool { return !ids[r.Call] }) {
 		t.Errorf("the journal's %d records are not all named by the hash of a first spelling", len(records))
 	}
@@ -165,14 +166,19 @@ func TestAllOnAnArrayOfOne(t *testing.T) {
 
 func TestAPageCutByPerCallCreditsNamesTheFlag(t *testing.T) {
 	const cause = "the call cost all that --per-call-credits allows, so the page may be incomplete"
+	// The size of LinkedIn's pages cannot be set, so --all cannot make them fit.
+	posts := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.URL.RawQuery = "limit=25"
+		unifapitest.ReplyPage(w, r, numbered("Post ", 25))
+	})
 	for _, flags := range [][]string{nil, {"--all"}} {
-		s := newShell(t, unifapitest.Config{})
+		s := newShell(t, unifapitest.Config{Handler: posts})
 		s.write("ids.txt", "101")
-		flags = append(flags, "max_results=25", "--max-credits", "1000")
+		flags = append(flags, "--max-credits", "1000")
 		low := slices.Concat(flags, []string{"--per-call-credits", "5"})
-		s.run(exit.Unfinished, append([]string{"call", "/x/users/101/tweets"}, low...)...).said(cause)
+		s.run(exit.Unfinished, append([]string{"call", "/linkedin/users/101/posts"}, low...)...).said(cause)
 
-		job := []string{"bulk", "/x/users/{id}/tweets", "ids.txt"}
+		job := []string{"bulk", "/linkedin/users/{id}/posts", "ids.txt"}
 		stopped := s.run(exit.Unfinished, append(job, low...)...).said(cause).said("with a higher --per-call-credits")
 		wantText(t, stopped.stdout.String(), `"type":"cut_short","message":"`+cause+`"`)
 		wantEqual(t, strings.Count(s.run(0, append(job, flags...)...).stdout.String(), `"Post `), 25)
@@ -255,7 +261,7 @@ func TestBulkDryRun(t *testing.T) {
 	}
 	s.write("ids.txt", ids.String())
 	wantEqual(t, s.run(0, "bulk", "/x/users/{id}", "ids.txt", "--out", "out.jsonl", "--dry-run").stdout.String(),
-		"rows:           7000\ndistinct calls: 6001\nafter batching: 61\nleast time:     1m0s, at 60 calls a minute\n")
+		"rows: 7000\ndistinct calls: 6001\ncost: at most 6001 credits ($6.001); about 61 calls and 1 minute, at 60 calls a minute\n")
 	s.wantCalls(0)
 	s.wantFiles("ids.txt")
 }
@@ -264,7 +270,7 @@ func TestBulkNeverOverwritesUnasked(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	args, output := s.letterJob(false)
 	s.run(0, args...)
-	s.wantFiles("list.txt", "out.jsonl")
+	s.wantFiles("list.txt", "out.jsonl", "out.jsonl.journal")
 	s.write("out.jsonl", "edited")
 	s.run(exit.Usage, args...).said("--overwrite")
 	s.run(exit.Usage, "bulk", "/things/{name}", "list.txt", "--out", "list.txt", "--overwrite").said("is the input")
@@ -422,17 +428,6 @@ func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
 	}
 }
 
-func TestBulkTriesALookupsUpstreamErrorOnceMore(t *testing.T) {
-	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		unifapitest.ReplyError(w, http.StatusBadGateway, "upstream_error", "The source failed.")
-	})})
-	s.write("list.txt", "a")
-	args := []string{"bulk", "/x/users/by/username/{username}", "list.txt", "--out", "out.jsonl"}
-	s.run(exit.Unfinished, args...)
-	s.run(0, args...)
-	wantText(t, s.read("out.jsonl"), `"type":"upstream_error"`)
-}
-
 func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 5})
 	args, _ := s.letterJob(false)
@@ -444,11 +439,9 @@ func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
 	s.baseURL += "/v2"
 	s.run(exit.Usage, args...).said("another base URL")
 	s.baseURL = s.api.URL
-	s.write("list.txt", "z")
-	s.run(exit.Usage, args...).said("another input")
 	wantEqual(t, s.read("out.jsonl.journal"), journal)
 
-	for text, cause := range map[string]string{`{"unifapi_journal":2}` + "\n": "later release", "Dear diary": "not a journal"} {
+	for text, cause := range map[string]string{`{"unifapi_journal":3}` + "\n": "later release", "Dear diary": "not a journal"} {
 		s.write("out.jsonl.journal", text)
 		s.run(exit.Usage, args...).said(cause)
 		wantEqual(t, s.read("out.jsonl.journal"), text)

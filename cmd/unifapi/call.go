@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strings"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/cost"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/request"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/table"
@@ -21,10 +23,29 @@ type callCommand struct {
 	Path   string   `arg:"" help:"The operation's path, such as /x/users/101."`
 	Fields []string `arg:"" optional:"" sep:"none" name:"name=value" help:"The query's fields."`
 	Data   *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file, and @- from standard input."`
-	All    bool     `help:"Follow a listing's pages, and print each row on a line."`
+	listingFlags
+	DryRun bool `help:"Tell the most that it can cost, with no call."`
+	settings
 }
 
-func (c *callCommand) Run(ctx context.Context, s *settings) error {
+// listingFlags say how much of a listing to buy.
+type listingFlags struct {
+	All   bool `help:"Follow a listing's pages to its end."`
+	Limit *int `placeholder:"N" help:"Follow a listing's pages, and buy only its first N rows."`
+}
+
+// limit returns --limit, or 0.
+func (f listingFlags) limit() (int, error) {
+	switch {
+	case f.Limit == nil:
+		return 0, nil
+	case *f.Limit < 1:
+		return 0, exit.Usagef("--limit must be above 0")
+	}
+	return *f.Limit, nil
+}
+
+func (c *callCommand) Run(ctx context.Context) error {
 	r, err := parseRequest(c.Path, c.Fields, c.Data)
 	if err != nil {
 		return err
@@ -33,19 +54,37 @@ func (c *callCommand) Run(ctx context.Context, s *settings) error {
 	if err != nil {
 		return exit.Usagef("%w", err)
 	}
-	if err := r.CheckListing(info); c.All && err != nil {
+	limit, err := c.limit()
+	if err != nil {
 		return err
 	}
-	session, err := s.openOwn()
+	var estimate cost.Estimate
+	isListing := c.All || limit > 0
+	if isListing {
+		err = r.CheckListing(info)
+		estimate.AddListing(info, limit, 0)
+	} else {
+		estimate.AddCall(info, 1)
+	}
+	if err != nil {
+		return err
+	}
+	if c.DryRun {
+		_, err := fmt.Fprintln(stdout{}, estimate.Describe(c.spendLimit()))
+		return err
+	}
+
+	session, err := c.openOwn()
 	if err != nil {
 		return err
 	}
 	defer session.close()
 	defer showWaits(session.transport)()
-	if c.All {
-		return printItems(ctx, session.client, r)
+	if !isListing {
+		return printAnswer(ctx, session.HTTP, r)
 	}
-	return printAnswer(ctx, session.client, r)
+	note("%s", estimate.Describe(c.spendLimit()))
+	return printItems(ctx, session.Client, r, cmp.Or(limit, math.MaxInt))
 }
 
 // parseRequest builds a request from its arguments and --data, which may name a file as @FILE.
@@ -102,11 +141,13 @@ func (t *bodyTap) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// printItems prints each page before it buys the next.
-func printItems(ctx context.Context, client *http.Client, r request.Request) error {
-	for page, err := range r.Pages(ctx, client, "") {
+// printItems prints up to wanted rows, one a line. It prints each page before it buys the next.
+func printItems(ctx context.Context, client request.Client, r request.Request, wanted int) error {
+	for page, err := range r.Pages(ctx, client, "", func() int { return wanted }) {
 		var lines bytes.Buffer
-		for _, item := range page.Items {
+		items := page.Items[:min(len(page.Items), wanted)]
+		wanted -= len(items)
+		for _, item := range items {
 			_ = json.Compact(&lines, item) // it was just decoded
 			lines.WriteByte('\n')
 		}
@@ -115,7 +156,7 @@ func printItems(ctx context.Context, client *http.Client, r request.Request) err
 		} else if err != nil {
 			return err
 		}
-		if _, err := lines.WriteTo(stdout{}); err != nil {
+		if _, err := lines.WriteTo(stdout{}); err != nil || wanted == 0 {
 			return err
 		}
 	}

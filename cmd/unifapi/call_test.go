@@ -56,10 +56,10 @@ func TestCallExitStatuses(t *testing.T) {
 func TestCallAllPrintsARowALine(t *testing.T) {
 	s := newShell(t, unifapitest.Config{})
 	wantEqual(t, len(decodeLines[struct{}](t, s.run(0, "call", "/x/users/101/tweets", "--all").stdout.String())), 25)
-	s.wantCalls(3)
+	s.wantCalls(1)
 	p := s.run(0, "call", "/seo/keywords/ideas", "--data", `{"keywords":["tea"]}`, "--all")
 	wantEqual(t, len(decodeLines[struct{}](t, p.stdout.String())), 250)
-	s.wantCalls(6)
+	s.wantCalls(2)
 }
 
 func TestCallAllStopsWhenItsReaderGoes(t *testing.T) {
@@ -83,7 +83,7 @@ func TestCallAllStopsWhenItsReaderGoes(t *testing.T) {
 	close(gone)
 
 	wantEqual(t, first, "\"a1\"\n")
-	wantEqual(t, p.wait(0).stderr.String(), "")
+	wantEqual(t, strings.Count(p.wait(0).said("cost: no bound").stderr.String(), "\n"), 1)
 	s.wantCalls(2)
 }
 

@@ -19,16 +19,19 @@ import (
 
 // examples lead each command's help.
 var examples = map[string]string{
-	"": `  unifapi call /x/users/101/tweets max_results=100 --all
+	"": `  unifapi call /x/users/101/tweets --limit 200
   unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
   unifapi proxy --listen 127.0.0.1:8765
   unifapi quota
   unifapi call /x/users/by/username/ada --demo`,
 	"call": `  unifapi call /x/users/by/username/ada
-  unifapi call /x/users/101/tweets max_results=100 --all
+  unifapi call /x/users/101/tweets --limit 200
   unifapi call /seo/keywords/ideas --data '{"keywords":["tea"]}'`,
 	"bulk": `  unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
-  unifapi bulk /tiktok/search/videos 'q={topic}' limit=50 topics.txt --all --out videos.jsonl
+  unifapi bulk '/x/users/{id}/tweets' accounts.csv --limit 200 --dry-run
+  unifapi bulk '/x/users/{id}/tweets' accounts.csv --since 2026-10-01 --out posts.jsonl
+  unifapi bulk '/x/users/{id}/tweets' accounts.csv --since 2026-10-01 --out posts.jsonl --new
+  unifapi bulk /tiktok/search/videos 'q={topic}' topics.txt --limit 100 --out videos.jsonl
   unifapi bulk /seo/keywords/ideas --data '{"keywords":["{keyword}"]}' keywords.txt --dry-run`,
 	"proxy": `  unifapi proxy --listen 127.0.0.1:8765 --cache 1h
   curl -H "Authorization: Bearer $UNIFAPI_API_KEY" http://127.0.0.1:8765/x/users/by/username/ada`,
@@ -44,7 +47,6 @@ Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; ` +
 	`3 unfinished, for lack of credits or for failures that may be temporary; 130 interrupted.`
 
 type commandLine struct {
-	settings
 	Call  callCommand  `cmd:"" help:"Make one call, and print its JSON."`
 	Bulk  bulkCommand  `cmd:"" help:"Make one call for each row of a file. Run it again to go on after a stop."`
 	Proxy proxyCommand `cmd:"" help:"Pace, retry, batch and cache the calls of any program, under its own key."`
@@ -85,7 +87,7 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return exit.Usagef("%w; see unifapi --help", err)
 	}
-	return command.Run(&cli.settings)
+	return command.Run()
 }
 
 // flagsLast moves the flags to the end, because kong stops filling a list of arguments at a flag.

@@ -30,26 +30,23 @@ func endBarLine() {
 	}
 }
 
-// showJob reports on a job while it fetches, and sums it up when stop is called.
-func showJob(ctx context.Context, job *bulk.Job, all bool, s *session) (stop func()) {
-	stopShowing := showProgress(job, all, s)
+// showJob reports on a job while it fetches, until stop is called.
+func showJob(ctx context.Context, job *bulk.Job, s *session) (stop func()) {
+	stopShowing := showProgress(job, s)
 	stopTelling := context.AfterFunc(ctx, func() {
 		note("stopping once the calls in flight are saved; press Ctrl-C again to give them up")
 	})
 	return func() {
 		stopTelling()
 		stopShowing()
-		done, failed, _ := job.Progress()
-		note("%d of %d rows are done, %d of them with an error; this run spent %.10g credits",
-			done, job.Rows, failed, s.meter.Spent())
 	}
 }
 
 // showProgress draws a bar on a terminal, and elsewhere prints a line every 5 seconds.
-func showProgress(job *bulk.Job, all bool, s *session) (stop func()) {
+func showProgress(job *bulk.Job, s *session) (stop func()) {
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return tick.Every(5*time.Second, func() {
-			done, text := outlook(job, all, s)
+			done, text := outlook(job, s)
 			note("%d/%d %s", done, job.Rows, text)
 		})
 	}
@@ -59,7 +56,7 @@ func showProgress(job *bulk.Job, all bool, s *session) (stop func()) {
 		// The bar would predict from the average speed, which is wrong while calls wait for the quota.
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false))
 	draw := func() {
-		done, text := outlook(job, all, s)
+		done, text := outlook(job, s)
 		// A line that wraps would scroll the screen each time that it is drawn.
 		if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 0 {
 			text = fitClauses(text, width-barWidth-len(fmt.Sprintf(" 100%% |  | (%d/%d)  ", job.Rows, job.Rows)))
@@ -85,16 +82,16 @@ func fitClauses(text string, width int) string {
 }
 
 // outlook returns the rows that are done, and a text with the credits spent and the time to go.
-func outlook(job *bulk.Job, all bool, s *session) (done int, text string) {
-	text, budget := fmt.Sprintf("rows, %.10g credits", s.meter.Spent()), s.transport.Snapshot()
-	done, _, retryable := job.Progress()
-	left := job.Rows - done - retryable
+func outlook(job *bulk.Job, s *session) (done int, text string) {
+	text, budget := fmt.Sprintf("rows, %.10g credits", s.Meter.Spent()), s.transport.Snapshot()
+	progress := job.Progress()
+	done, left := progress.Done, job.Rows-progress.Done-progress.Left
 	if left == 0 || !budget.Known {
 		return done, text
 	}
-	calls := int(math.Ceil(float64(left) * float64(job.Batched) / float64(job.Rows)))
+	calls := int(math.Ceil(float64(left) * float64(job.Cost.Calls) / float64(progress.Due)))
 	toGo := budget.Estimate(calls - budget.Queued - budget.InFlight).Round(time.Second)
-	if all { // nobody knows how many pages there are
+	if job.Cost.Endless { // nobody knows how many pages there are
 		text += fmt.Sprintf(", at least %v to go", toGo)
 	} else {
 		text += fmt.Sprintf(", %v to go", toGo)

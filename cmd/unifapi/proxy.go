@@ -18,9 +18,10 @@ type proxyCommand struct {
 	Listen     string        `default:"127.0.0.1:8765" placeholder:"HOST:PORT" help:"Where to listen (default ${default})."`
 	MaxWait    time.Duration `placeholder:"TIME" help:"Answer 429 at once to a call that would queue for longer, such as 5s. By default calls wait."`
 	MaxCallers int           `default:"10000" placeholder:"N" help:"Answer 503 at once while this many calls are waiting or under way (default ${default})."`
+	settings
 }
 
-func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
+func (c *proxyCommand) Run(ctx context.Context) error {
 	if c.MaxWait < 0 || c.MaxCallers < 1 {
 		return exit.Usagef("--max-wait and --max-callers must be above 0")
 	}
@@ -28,7 +29,7 @@ func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
 	if c.MaxWait > 0 {
 		opts = append(opts, unifapi.WithMaxWait(c.MaxWait))
 	}
-	session, err := s.open("", opts...)
+	session, err := c.open("", opts...)
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func (c *proxyCommand) Run(ctx context.Context, s *settings) error {
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		note("warning: %s is open to the network, and callers' keys cross it in the clear", listener.Addr())
 	}
-	note("listening on http://%s, and forwarding to %s", listener.Addr(), s.baseURL())
+	note("listening on http://%s, and forwarding to %s", listener.Addr(), c.baseURL())
 
 	server := proxy.NewServer(session.transport, c.MaxCallers)
 	failed := make(chan error, 1)

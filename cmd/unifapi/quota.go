@@ -6,9 +6,10 @@ import (
 	"time"
 )
 
-type quotaCommand struct{}
+type quotaCommand struct{ storeFlags }
 
-func (quotaCommand) Run(ctx context.Context, s *settings) error {
+func (c *quotaCommand) Run(ctx context.Context) error {
+	s := settings{storeFlags: c.storeFlags, PerCallCredits: 1} // it makes no call
 	session, err := s.openOwn()
 	if err != nil {
 		return err

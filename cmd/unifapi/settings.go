@@ -18,6 +18,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/request"
 	"github.com/unifapi/unifapi/redisstore"
 	"github.com/unifapi/unifapi/sqlitestore"
 	"github.com/unifapi/unifapi/unifapitest"
@@ -28,13 +29,18 @@ const (
 	demoBaseURL    = "http://unifapi.test"
 )
 
-// settings are the flags that every command takes.
+// storeFlags say where the budget is kept. Every command takes them.
+type storeFlags struct {
+	Redis string `placeholder:"URL" help:"Keep the budget and the cache in Redis, such as redis://localhost:6379, to share them between machines."`
+	Demo  bool   `help:"Use a built-in stand-in with made-up data and a window of 2 s. It needs no key."`
+}
+
+// settings are the flags of each command that makes calls.
 type settings struct {
 	Cache          time.Duration `placeholder:"AGE" help:"Reuse answers up to this old, such as 24h."`
 	MaxCredits     *float64      `placeholder:"N" help:"Spend at most this many credits in this run."`
 	PerCallCredits float64       `placeholder:"N" default:"1000" help:"With --max-credits, an upper bound on what one call may cost (default ${default}). It is seldom needed, as each call is capped by its price."`
-	Redis          string        `placeholder:"URL" help:"Keep the budget and the cache in Redis, such as redis://localhost:6379, to share them between machines."`
-	Demo           bool          `help:"Use a built-in stand-in with made-up data and a window of 2 s. It needs no key."`
+	storeFlags
 }
 
 func (s *settings) baseURL() string {
@@ -44,11 +50,18 @@ func (s *settings) baseURL() string {
 	return cmp.Or(strings.TrimRight(strings.TrimSpace(os.Getenv("UNIFAPI_BASE_URL")), "/"), defaultBaseURL)
 }
 
+// spendLimit is --max-credits, or 0.
+func (s *settings) spendLimit() float64 {
+	if s.MaxCredits == nil {
+		return 0
+	}
+	return *s.MaxCredits
+}
+
 // session is a client, and what it was made with.
 type session struct {
-	client    *http.Client
+	request.Client
 	transport *unifapi.Transport
-	meter     *unifapi.Meter
 	storeName string    // where the budget is kept, for messages
 	storeConn io.Closer // the store's file or its Redis client
 	// caches is true if answers are kept in the store.
@@ -84,7 +97,7 @@ func (s *settings) openOwn(opts ...unifapi.Option) (*session, error) {
 
 // open opens a session. The key is empty if each request brings its own.
 func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
-	meter := &unifapi.Meter{PerCall: s.PerCallCredits}
+	meter := &unifapi.Meter{Limit: s.spendLimit(), PerCall: s.PerCallCredits}
 	switch {
 	case s.Cache < 0:
 		return nil, exit.Usagef("--cache must not be negative")
@@ -92,8 +105,6 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 		return nil, exit.Usagef("--max-credits must be above 0")
 	case !(s.PerCallCredits > 0) || math.IsInf(s.PerCallCredits, 0):
 		return nil, exit.Usagef("--per-call-credits must be above 0")
-	case s.MaxCredits != nil:
-		meter.Limit = *s.MaxCredits
 	}
 	opts = append(opts, unifapi.WithBaseURL(s.baseURL()), unifapi.WithMeter(meter), unifapi.WithHook(newWarner()))
 	if s.Demo {
@@ -105,7 +116,7 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 		return nil, exit.Usagef("%s", strings.Replace(err.Error(), "WithBaseURL", "UNIFAPI_BASE_URL", 1))
 	}
 
-	opened := &session{caches: s.Cache > 0, meter: meter}
+	opened := &session{caches: s.Cache > 0}
 	store, err := opened.openStore(s.Redis)
 	if err != nil {
 		return nil, err
@@ -115,7 +126,7 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 		opts = append(opts, unifapi.WithCache(store, s.Cache))
 	}
 	opened.transport = unifapi.NewTransport(key, opts...)
-	opened.client = &http.Client{Transport: opened.transport}
+	opened.Client = request.Client{HTTP: &http.Client{Transport: opened.transport}, Meter: meter}
 	return opened, nil
 }
 

@@ -33,7 +33,10 @@ func (p *process) signal(s syscall.Signal) *process {
 }
 
 // savedCalls counts the whole records in the journal.
-func (s *shell) savedCalls() int { return strings.Count(s.read("out.jsonl.journal"), "\n") - 1 }
+func (s *shell) savedCalls() int {
+	journal := s.read("out.jsonl.journal")
+	return strings.Count(journal[:strings.LastIndex(journal, "\n")+1], `{"call":`)
+}
 
 // stalledJob starts an 18-call job, and returns when 7 calls are saved, 3 wait for release, and
 // the rest wait for the quota. Later runs do not wait.
@@ -90,7 +93,7 @@ func TestBulkGoesOnAfterASignal(t *testing.T) {
 				s.run(0, args...)
 				wantEqual(t, s.read("out.jsonl"), output)
 				s.wantCalls(18 + boughtTwice)
-				s.wantFiles("list.txt", "out.jsonl")
+				s.wantFiles("list.txt", "out.jsonl", "out.jsonl.journal")
 			})
 		}
 	}

@@ -12,19 +12,23 @@ import (
 	"math"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
 )
 
-// journalVersion is the journal's format: an identity on the first line, and then a record on each.
-const journalVersion = 1
+// journalVersion is the journal's format: an identity on the first line, and then an entry on each.
+// Format 1 has only records, and fewer of their fields.
+const journalVersion = 2
+
+// journalStart is the text before the version, with which every journal starts.
+const journalStart = `{"unifapi_journal":`
 
 // identity says which job a journal belongs to.
 type identity struct {
 	Version  int    `json:"unifapi_journal"`
 	BaseURL  string `json:"base_url"`
 	Template string `json:"template"`
-	Input    string `json:"input_sha256"`
 }
 
 // callID names one of a job's distinct calls.
@@ -40,18 +44,34 @@ func (id *callID) UnmarshalText(text []byte) error {
 	return err
 }
 
+// entry is one line of a journal: a record, or else one of the other three.
+type entry struct {
+	record
+	Run      *goal       `json:"run,omitempty"` // a run began
+	Output   *outputFile `json:"output,omitempty"`
+	Finished *finish     `json:"finished,omitempty"`
+}
+
 // record is what became of a call, or of one page of its listing.
 type record struct {
-	Call callID `json:"call"`
-	// Data beside an Error is a page that was cut short. The call's next record replaces it.
+	Call callID `json:"call,omitzero"`
+	// Data beside an Error is a page that was cut short. The call's next page replaces it.
 	Data  json.RawMessage `json:"data,omitempty"`
 	Error *failure        `json:"error,omitempty"`
-	// Pending is true if the call has more to fetch, or an error that may be temporary. A
-	// listing then goes on at Next.
+	// Pending is true if the call has more pages, or an error that may be temporary. A listing
+	// then goes on at Next.
 	Pending bool   `json:"open,omitempty"`
 	Next    string `json:"next,omitempty"`
 	// Before is the offset of the call's record before this one, or 0.
 	Before int64 `json:"before,omitempty"`
+	// Pass numbers the listing's pass that the page belongs to.
+	Pass int `json:"pass,omitempty"`
+	// Strikes counts the runs in which the call has had one of lastingErrors.
+	Strikes int     `json:"strikes,omitempty"`
+	Credits float64 `json:"credits,omitempty"`
+	At      int64   `json:"at,omitempty"` // when the line was written, in Unix time
+
+	offset int64 // where the line starts
 }
 
 // failure is a call's error, as the output shows it.
@@ -63,64 +83,122 @@ type failure struct {
 	Answer json.RawMessage `json:"answer,omitempty"`
 }
 
-// journal holds all that a job has fetched. Records are only ever added, each as soon as it is
+// journal holds all that a job has fetched. Entries are only ever added, each as soon as it is
 // known. It is safe for concurrent use.
 type journal struct {
-	file *os.File
+	file *os.File // nil if a dry run found none
 
-	mu     sync.Mutex
-	size   int64
-	latest map[callID]int64 // the offset of each call's last record
-	err    error            // of the write that failed; none is tried after it
+	mu sync.Mutex
+	history
+	size int64
+	// opening is what a run writes first. It waits until there is something else to write, so that a
+	// run which is refused, or gets no answer, leaves the file as it was.
+	opening []entry
+	err     error // of the write that failed; none is tried after it
 }
 
-// readJournal indexes the journal in file, or starts one there. The caller holds the job's lock.
-func readJournal(file *os.File, ours identity) (*journal, error) {
-	j := &journal{file: file, latest: map[callID]int64{}}
+// readJournal indexes the journal in file, which may be empty or nil. It changes nothing.
+func readJournal(file *os.File) (*journal, error) {
+	j := &journal{file: file, history: newHistory(identity{})}
+	if file == nil {
+		return j, nil
+	}
 	lines := bufio.NewReaderSize(file, 64<<10)
 	head, err := lines.ReadBytes('\n')
-	if errors.Is(err, io.EOF) && bytes.HasPrefix(encodeLine(ours), head) { // it is new, or its first line was cut off
-		return j, j.write(encodeLine(ours))
+	cutOff := bytes.HasPrefix([]byte(journalStart), head) || bytes.HasPrefix(head, []byte(journalStart))
+	if errors.Is(err, io.EOF) && cutOff {
+		return j, nil
 	}
-	var theirs identity
-	_ = json.Unmarshal(head, &theirs) // anything else has no version
-	if cause := ours.mismatch(theirs); cause != "" {
-		return nil, exit.Usagef("%s %s; to go on with it, run its command again, "+
-			"and to start anew, delete it or choose another --out", file.Name(), cause)
+	_ = json.Unmarshal(head, &j.identity) // anything else has no version
+	switch {
+	case j.Version > journalVersion:
+		return nil, exit.Usagef("%s was written by a later release, in format %d", file.Name(), j.Version)
+	case j.Version < 1 || !bytes.HasPrefix(head, []byte(journalStart)):
+		return nil, exit.Usagef("%s is not a journal; move it away, or choose another name", file.Name())
 	}
 	j.size = int64(len(head))
 	for {
 		text, err := lines.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return j, file.Truncate(j.size) // a line that was cut off is fetched again
+		if errors.Is(err, io.EOF) { // a line that was cut off is fetched again
+			return j, j.endReading(file)
 		} else if err != nil {
 			return nil, err
 		}
-		// A damaged line is passed over, and so are the later pages of its listing.
-		var r record
-		if json.Unmarshal(text, &r) == nil && r.Before == j.latest[r.Call] {
-			j.latest[r.Call] = j.size
+		e := entry{record: record{offset: j.size}}
+		if json.Unmarshal(text, &e) == nil { // a damaged line is passed over
+			j.note(e)
 		}
 		j.size += int64(len(text))
 	}
 }
 
-// mismatch says why a journal is not this job's, or is "" if it is.
-func (ours identity) mismatch(theirs identity) string {
-	switch {
-	case theirs.Version > journalVersion:
-		return fmt.Sprintf("was written by a later release, in format %d", theirs.Version)
-	case theirs.Version != journalVersion:
-		return "is not a journal"
-	case theirs.BaseURL != ours.BaseURL:
-		return fmt.Sprintf("is of a job with another base URL, %q", theirs.BaseURL)
-	case theirs.Template != ours.Template:
-		return fmt.Sprintf("is of a job with another template, %#q", theirs.Template)
-	case theirs.Input != ours.Input:
-		return "is of a job with another input: the file has changed, or this is a different one"
+// startAnew forgets all that the journal holds. The file keeps it until the first entry is added.
+func (j *journal) startAnew(id identity) { j.history, j.size = newHistory(id), 0 }
+
+// add appends an entry, and returns its record as it would be read. Only one goroutine adds to any one call.
+func (j *journal) add(e entry) (record, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.opening != nil {
+		j.err = j.begin()
+		for _, first := range j.opening {
+			j.append(first)
+		}
+		j.opening = nil
 	}
-	return ""
+	return j.append(e), j.err
 }
+
+// begin readies the file for a run's first entry.
+func (j *journal) begin() error {
+	if err := j.file.Truncate(j.size); err != nil {
+		return err
+	}
+	if j.size == 0 {
+		return j.write(encodeLine(j.identity))
+	}
+	// Records refer to each other by offset, so format 1 becomes format 2 in place.
+	_, err := j.file.WriteAt(fmt.Append(nil, journalVersion), int64(len(journalStart)))
+	return err
+}
+
+func (j *journal) append(e entry) record {
+	e.Before, e.At, e.offset = j.latest[e.Call], time.Now().Unix(), j.size
+	if j.err == nil {
+		j.err = j.write(encodeLine(e))
+	}
+	if j.err == nil {
+		j.note(e)
+	}
+	return e.record
+}
+
+func (j *journal) write(line []byte) error {
+	n, err := j.file.WriteAt(line, j.size)
+	j.size += int64(n)
+	return err
+}
+
+// last returns a call's last record, or a pending one with offset 0 if it has none.
+func (j *journal) last(id callID) (record, error) {
+	j.mu.Lock()
+	offset, found := j.latest[id]
+	j.mu.Unlock()
+	if !found {
+		return record{Pending: true}, nil
+	}
+	return j.at(offset)
+}
+
+// at reads the record at an offset.
+func (j *journal) at(offset int64) (record, error) {
+	r := record{offset: offset}
+	err := json.NewDecoder(io.NewSectionReader(j.file, offset, math.MaxInt64-offset)).Decode(&r)
+	return r, err
+}
+
+// remove deletes a journal that has served its purpose.
+func (j *journal) remove() error { return cmp.Or(j.file.Close(), os.Remove(j.file.Name())) }
 
 // encodeLine returns v as one line of JSON, with its text as readable as it was.
 func encodeLine[T any](v T) []byte {
@@ -131,44 +209,5 @@ func encodeLine[T any](v T) []byte {
 	return line.Bytes()
 }
 
-// add appends a record. Only one goroutine adds to any one call.
-func (j *journal) add(r record) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	r.Before = j.latest[r.Call]
-	offset := j.size
-	if j.err == nil {
-		j.err = j.write(encodeLine(r))
-	}
-	if j.err == nil {
-		j.latest[r.Call] = offset
-	}
-	return j.err
-}
-
-func (j *journal) write(line []byte) error {
-	n, err := j.file.WriteAt(line, j.size)
-	j.size += int64(n)
-	return err
-}
-
-// last returns a call's last record, or a pending one if it has none.
-func (j *journal) last(id callID) (r record, found bool, err error) {
-	j.mu.Lock()
-	offset, found := j.latest[id]
-	j.mu.Unlock()
-	if !found {
-		return record{Call: id, Pending: true}, false, nil
-	}
-	r, err = j.at(offset)
-	return r, true, err
-}
-
-// at reads the record at an offset.
-func (j *journal) at(offset int64) (r record, err error) {
-	err = json.NewDecoder(io.NewSectionReader(j.file, offset, math.MaxInt64-offset)).Decode(&r)
-	return r, err
-}
-
-// remove deletes a journal that has served its purpose.
-func (j *journal) remove() error { return cmp.Or(j.file.Close(), os.Remove(j.file.Name())) }
+// encode is encodeLine without the line's end.
+func encode[T any](v T) []byte { return bytes.TrimSpace(encodeLine(v)) }

@@ -36,7 +36,7 @@ func Errorf(status int, format string, args ...any) error {
 // Usagef returns an error for bad arguments or input, found before anything was spent.
 func Usagef(format string, args ...any) error { return Errorf(Usage, format, args...) }
 
-// Status returns the exit status for an error that is not nil.
+// Status returns the exit status for an error.
 func Status(err error) int {
 	if own, ok := errors.AsType[statusError](err); ok {
 		return own.status

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"net/http"
 	"net/url"
 	"strings"
@@ -17,7 +18,8 @@ import (
 )
 
 // ErrNoListing says that --all was given for an operation that has no pages.
-var ErrNoListing = errors.New("--all is for listings, and this operation does not give one")
+var ErrNoListing = errors.New(
+	"--all is for listings, as are --limit, --since and --new, and this operation does not give one")
 
 // Request is a GET, or a POST if Body is not nil.
 type Request struct {
@@ -92,20 +94,51 @@ func (r Request) CheckListing(info unifapi.RequestInfo) error {
 }
 
 // Send makes one call, and returns its answer.
-func (r Request) Send(ctx context.Context, client *http.Client) (*unifapi.Response[json.RawMessage], error) {
+func (r Request) Send(
+	ctx context.Context, client *http.Client, opts ...unifapi.CallOption,
+) (*unifapi.Response[json.RawMessage], error) {
 	if r.Body != nil {
-		return unifapi.Post[json.RawMessage](ctx, client, r.Path, r.Body)
+		return unifapi.Post[json.RawMessage](ctx, client, r.Path, r.Body, opts...)
 	}
-	return unifapi.Get[json.RawMessage](ctx, client, r.Path, r.query())
+	return unifapi.Get[json.RawMessage](ctx, client, r.Path, r.query(), opts...)
+}
+
+// Client is a client, and the meter that it was made with.
+type Client struct {
+	HTTP  *http.Client
+	Meter *unifapi.Meter
+}
+
+// affordable returns the most rows of a page that the spend limit would not cut.
+func (c Client) affordable() int {
+	if c.Meter.Limit == 0 {
+		return math.MaxInt
+	}
+	return int(max(min(c.Meter.Limit-c.Meter.Spent(), c.Meter.PerCall, math.MaxInt32), 1))
 }
 
 // Page is one page of a listing, with its items left as JSON.
 type Page = unifapi.Page[json.RawMessage]
 
-// Pages follows the request's listing from a position, or from its start if that is "".
-func (r Request) Pages(ctx context.Context, client *http.Client, from string) iter.Seq2[Page, error] {
+// Pages follows the request's listing from a position, or from its start if that is "". wanted
+// tells how many more rows are wanted, or math.MaxInt for all. Each page is as large as that, the
+// operation and the spend limit allow. But an operation that does not page is sent as it was
+// written if all of its rows are wanted.
+func (r Request) Pages(
+	ctx context.Context, client Client, from string, wanted func() int, opts ...unifapi.CallOption,
+) iter.Seq2[Page, error] {
+	info, _ := r.Inspect() // Pages reports the error
+	opts = append(opts, unifapi.WithPageSizes(func() int {
+		switch n := wanted(); {
+		case !info.Unpaged && info.Price > 0:
+			return min(n, client.affordable())
+		case !info.Unpaged || n < math.MaxInt:
+			return n
+		}
+		return 0
+	}))
 	if r.Body != nil {
-		return unifapi.PostPages[json.RawMessage](ctx, client, r.Path, r.Body, from)
+		return unifapi.PostPages[json.RawMessage](ctx, client.HTTP, r.Path, r.Body, from, opts...)
 	}
-	return unifapi.Pages[json.RawMessage](ctx, client, r.Path, r.query(), from)
+	return unifapi.Pages[json.RawMessage](ctx, client.HTTP, r.Path, r.query(), from, opts...)
 }

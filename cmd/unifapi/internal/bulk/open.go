@@ -1,0 +1,157 @@
+package bulk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/cost"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+)
+
+const (
+	// A run within retryWindow of one that left rows to try again is taken for its retry.
+	retryWindow = 15 * time.Minute
+	// After staleAge, a stopped job's answers are too old to pass for new.
+	staleAge = 12 * time.Hour
+)
+
+// Options are a run's flags and surroundings.
+type Options struct {
+	BaseURL  string
+	Input    string    // the input's file, which Out must not be
+	Out      string    // the output's file, or "" for Stdout
+	Journal  string    // the journal's file, or "" for the usual one
+	Stdout   io.Writer // its error is exit.ErrReaderGone if nobody reads it
+	StateDir string    // the folder for the usual journal of a job to Stdout
+
+	Limit int       // the most rows of each listing, or 0
+	Since time.Time // the date of the oldest row that is wanted, or zero
+
+	New, Overwrite, Resume, Restart bool
+	// DryRun changes no file, and tells Warn of a refusal in place of failing.
+	DryRun bool
+	Warn   func(error)
+}
+
+// fresh reports whether the run asks for new answers, as a scheduled one does.
+func (o Options) fresh() bool { return o.Overwrite || o.Out == "" }
+
+// Open takes the job's files, decides whether it goes on or starts anew, and works out its Cost.
+// The caller must call Close, also after an error.
+func (j *Job) Open(o Options) error {
+	id := identity{journalVersion, o.BaseURL, j.template.text}
+	j.options, j.files = o, newFiles(o, id, j.input.Hash)
+	file, err := j.files.open(o)
+	if err != nil && (!o.DryRun || !errors.Is(err, fs.ErrNotExist)) {
+		return err
+	}
+	j.journal, err = readJournal(file)
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+
+	anew, err := j.decide(id)
+	if anew && o.New {
+		err = exit.Usagef("--new updates the job in %s, which holds no rows of this template; "+
+			"run the command once without --new, and with --out or --journal", j.files.journal)
+	}
+	if err != nil && !o.DryRun {
+		return err
+	} else if err != nil {
+		o.Warn(fmt.Errorf("a real run would be refused: %w", err))
+	}
+	j.prepare(id, anew)
+	return j.survey()
+}
+
+// decide returns whether the job starts anew. With an error the run is refused, and anew tells
+// whether the journal would be of no use to it. The first case that fits decides.
+func (j *Job) decide(id identity) (anew bool, err error) {
+	o, past, f := j.options, &j.journal.history, j.files
+	ours, age := past.BaseURL == id.BaseURL && past.Template == id.Template, time.Since(past.lastWrite)
+	_, known := past.outputs[f.found]
+	foreign := f.found != "" && !known && past.Version != 1 // format 1 does not know its output
+	gone := f.found == "" && past.outputNames[f.name()]
+
+	switch {
+	case o.Restart && past.paid:
+		return true, nil
+	case !past.paid && foreign && !o.Overwrite:
+		return true, exit.Usagef("%s exists already; choose another --out, or pass --overwrite to replace it", o.Out)
+	case o.Resume && ours && (past.paid || !o.New):
+		return false, nil
+	case !past.paid:
+		return true, nil
+	case foreign && !o.fresh():
+		return !ours, exit.Usagef("%s has been edited, or is not this job's; "+
+			"pass --resume to replace it with what is in %s, or --overwrite to buy its rows again", o.Out, f.journal)
+	case ours && (o.New || past.awaitsRetry()):
+		return false, nil
+	case past.finished != nil && (o.fresh() || gone):
+		return true, nil
+	case !ours:
+		other := fmt.Sprintf("template, %#q", past.Template)
+		if past.BaseURL != id.BaseURL {
+			other = fmt.Sprintf("base URL, %q", past.BaseURL)
+		}
+		return true, exit.Usagef("%s is of a job with another %s; choose another --out, "+
+			"or pass --restart to give up what that job bought", f.journal, other)
+	case o.fresh() && age > staleAge:
+		return false, exit.Usagef("this job stopped %s ago, with answers worth %s in %s; "+
+			"pass --resume to go on with those, or --restart to buy new ones",
+			cost.Duration(age), cost.Credits(past.credits), f.journal)
+	}
+	j.idleIsMistake = past.finished != nil
+	return false, nil
+}
+
+// awaitsRetry reports whether the last run left rows to try again, and did so just now.
+func (h *history) awaitsRetry() bool {
+	return h.finished != nil && h.finished.Left > 0 && time.Since(h.lastWrite) < retryWindow
+}
+
+// prepare sets the run's goal, and the entries with which it opens.
+func (j *Job) prepare(id identity, anew bool) {
+	o, past := j.options, j.journal.history
+	j.goal = goal{Limit: o.Limit, Since: o.Since}
+	if o.New && !anew {
+		if o.Since.IsZero() { // new input rows get the same as the others
+			j.goal = *past.lastRun
+		}
+		// An update that is under way goes on, so that no listing is read twice for it.
+		j.goal.UpdateFrom = past.lastRun.UpdateFrom
+		stopped := past.finished == nil && (o.Resume || time.Since(past.lastWrite) <= staleAge)
+		if j.goal.UpdateFrom == 0 || !stopped && !past.awaitsRetry() {
+			j.goal.UpdateFrom = j.journal.size
+		}
+	}
+	if anew {
+		j.journal.startAnew(id)
+	}
+
+	j.journal.opening = []entry{{Run: &j.goal}}
+	if f := j.files; f.found != "" {
+		found := &outputFile{Hash: f.found}
+		j.ownsOutput = (past.outputs[f.found] || past.Version == 1) && (!anew || !past.paid)
+		if j.ownsOutput {
+			found.Name = f.name()
+		}
+		j.journal.opening = append(j.journal.opening, entry{Output: found})
+	}
+}
+
+// Close lets go of the job's files.
+func (j *Job) Close() {
+	if j.journal != nil && j.journal.file != nil {
+		info, err := j.journal.file.Stat()
+		_ = j.journal.file.Close() // each write was checked
+		if err == nil && info.Size() == 0 && !j.options.DryRun {
+			_ = os.Remove(j.files.journal)
+		}
+	}
+	j.files.unlock()
+}

@@ -1,0 +1,83 @@
+package bulk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/cost"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/request"
+)
+
+// Run buys what the journal lacks, and writes the output, even after a stop. It calls watch when
+// fetching starts, and the func that watch returned when fetching ends.
+func (j *Job) Run(ctx context.Context, client request.Client, watch func() func()) error {
+	stopWatching := watch()
+	stopped := j.fetchAll(ctx, client)
+	stopWatching()
+	if len(j.journal.latest) == 0 { // there is nothing to show
+		return stopped
+	}
+
+	left := j.Progress().Left
+	finished := stopped == nil && 2*left <= j.Rows
+	if stopped == nil && left > 0 {
+		stopped = exit.Errorf(exit.Unfinished, "%s failed for a reason that may be temporary", cost.Count(left, "row"))
+	}
+	kept, err := j.writeOutput(finished)
+	switch {
+	case exit.Status(err) == exit.Usage, stopped == nil && errors.Is(err, exit.ErrReaderGone):
+		return err
+	case err != nil && !errors.Is(err, exit.ErrReaderGone):
+		stopped = errors.Join(stopped, fmt.Errorf("writing the output: %w", err))
+	case err == nil && finished && left == 0 && j.options.Out == "" && j.options.Journal == "":
+		return j.journal.remove()
+	case err == nil && finished:
+		_, err := j.journal.add(entry{Finished: &finish{Left: left}})
+		stopped = errors.Join(stopped, err)
+	}
+	if stopped == nil {
+		return nil
+	}
+	if kept {
+		stopped = fmt.Errorf("%w\n%s stays as it was until the job is finished", stopped, j.options.Out)
+	}
+	return j.withAdvice(stopped)
+}
+
+// withAdvice tells how to go on after a stop.
+func (j *Job) withAdvice(stopped error) error {
+	advice := "Run the same command to go on"
+	switch _, isHopeless := errors.AsType[hopeless](stopped); {
+	case isHopeless:
+		return stopped
+	case strings.Contains(exit.Message(stopped), exit.PerCallFlag): // it would only buy the same cut page
+		advice = "Run the command with a higher " + exit.PerCallFlag + " to go on"
+	case j.options.Restart:
+		advice = "Run the command without --restart to go on"
+	}
+	return fmt.Errorf("%w\nWhat was fetched is kept in %s. %s", stopped, j.files.journal, advice)
+}
+
+// writeOutput writes what the journal holds for the input. But until the job is finished, it keeps
+// a file that the job did not write.
+func (j *Job) writeOutput(finished bool) (kept bool, err error) {
+	f := j.files
+	switch {
+	case f.out == "":
+		return false, writeBuffered(j.options.Stdout, j.writeRows)
+	case !finished && f.found != "" && !j.ownsOutput:
+		return true, nil
+	}
+	return false, f.replace(j.writeRows, func(hash string) error {
+		if hash == f.found && j.Cost.Calls == 0 && j.idleIsMistake {
+			return exit.Usagef("%s exists already and is complete; "+
+				"pass --overwrite to buy it again, or --new for the new rows of listings", j.options.Out)
+		}
+		// The journal learns of the file first, so that after a crash it does not look edited.
+		_, err := j.journal.add(entry{Output: &outputFile{Name: f.name(), Hash: hash}})
+		return errors.Join(err, j.journal.file.Sync())
+	})
+}
