@@ -7,9 +7,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -17,105 +19,171 @@ import (
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
-// BenchmarkBulk runs the built command on files of distinct usernames, against a loopback
-// server in this process whose quota does not bind. A fresh job fetches every row. A resumed
-// one finds nine rows in ten in the journal of a run that ran out of credits.
+// bulkJobs each prepare a job of so many rows, and return the arguments of the run to time and the
+// credits that it should cost.
+var bulkJobs = []struct {
+	name    string
+	prepare func(d *bulkDir, rows int) (args []string, credits int)
+}{
+	{"fresh", func(d *bulkDir, rows int) ([]string, int) {
+		d.writeLeads(rows)
+		return profilesJob, rows
+	}},
+	{"resumed", func(d *bulkDir, rows int) ([]string, int) { // nine rows in ten are done
+		d.writeLeads(rows)
+		d.server.SetCredits(rows * 9 / 10)
+		d.run(3, profilesJob...)
+		d.server.SetCredits(rows)
+		return profilesJob, rows / 10
+	}},
+	{"edited", func(d *bulkDir, rows int) ([]string, int) { // 20 rows are added to a finished job
+		d.writeLeads(rows - 20)
+		d.run(0, profilesJob...)
+		d.writeLeads(rows)
+		return profilesJob, 20
+	}},
+	{"new", func(d *bulkDir, rows int) ([]string, int) { // accounts of 100 posts, of which 7 are new
+		d.writeLeads(rows / 100)
+		d.serveTimelines()
+		d.posts.Store(93)
+		d.run(0, append(postsJob, "--all")...)
+		d.posts.Store(100)
+		return append(postsJob, "--new"), rows / 100 * 20
+	}},
+	{"new-listings", func(d *bulkDir, rows int) ([]string, int) { // each input row is an account of 2 posts
+		d.writeLeads(rows)
+		d.serveTimelines()
+		d.posts.Store(1)
+		d.run(0, append(postsJob, "--all")...)
+		d.posts.Store(2)
+		return append(postsJob, "--new"), rows * 2
+	}},
+}
+
+var (
+	profilesJob = []string{"bulk", "/x/users/by/username/{username}", "leads.csv", "--out", "out.jsonl"}
+	postsJob    = []string{"bulk", "/x/users/{id}/tweets", "leads.csv", "--out", "out.jsonl"}
+)
+
+// BenchmarkBulk runs the built command against a loopback server in this process whose quota does
+// not bind. It fails if a run needs 200 MiB, or if a row of the large job takes twice as long as one
+// of the small job. It takes a few minutes, and new-listings alone half an hour:
 //
-// It fails if a run needs 200 MiB, or if a row of the large file takes twice as long as one of
-// the small file. It takes a few minutes:
-//
-//	go test -run - -bench Bulk -benchtime 1x
+//	go test -run - -bench 'Bulk/(fresh|resumed|edited|new)$' -benchtime 1x
 func BenchmarkBulk(b *testing.B) {
-	program := filepath.Join(b.TempDir(), "unifapi")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "./cmd/unifapi")
-	build.Dir = ".."
-	if output, err := build.CombinedOutput(); err != nil {
-		b.Fatalf("%v\n%s", err, output)
-	}
-	for _, start := range []string{"fresh", "resumed"} {
+	program := buildCommand(b)
+	for _, job := range bulkJobs {
 		var smallPerRow time.Duration
 		for _, rows := range []int{10_000, 1_000_000} {
-			b.Run(fmt.Sprintf("%s/rows=%d", start, rows), func(b *testing.B) {
-				var cpu time.Duration
+			b.Run(fmt.Sprintf("%s/rows=%d", job.name, rows), func(b *testing.B) {
 				var peakMiB float64
 				for b.Loop() {
-					process := runBulk(b, program, rows, start == "resumed")
-					cpu += process.UserTime() + process.SystemTime()
-					peakMiB = max(peakMiB, float64(process.SysUsage().(*syscall.Rusage).Maxrss)/1024)
+					b.StopTimer()
+					d := newBulkDir(b, program)
+					args, credits := job.prepare(d, rows)
+					before := d.server.Counts().Charged
+					b.StartTimer()
+					peakMiB = max(peakMiB, d.run(0, args...))
+					b.StopTimer()
+					if charged := d.server.Counts().Charged - before; charged != credits {
+						b.Fatalf("it cost %d credits, want %d", charged, credits)
+					}
+					d.wantRecords(rows)
+					b.StartTimer()
 				}
 				perRow := b.Elapsed() / time.Duration(b.N*rows)
 				if smallPerRow == 0 {
 					smallPerRow = perRow
 				}
 				b.ReportMetric(perRow.Seconds()*1e6, "µs/row")
-				b.ReportMetric(cpu.Seconds()*1e6/float64(b.N*rows), "cpu-µs/row")
 				b.ReportMetric(peakMiB, "peak-MiB")
 				if peakMiB >= 200 || perRow > 2*smallPerRow {
-					b.Errorf("the peak is %.0f MiB, and a row takes %v against %v in the small file", peakMiB, perRow, smallPerRow)
+					b.Errorf("the peak is %.0f MiB, and a row takes %v against %v in the small job", peakMiB, perRow, smallPerRow)
 				}
 			})
 		}
 	}
 }
 
-// runBulk completes one job, with the timer on only during its last run.
-func runBulk(b *testing.B, program string, rows int, resumed bool) *os.ProcessState {
-	b.StopTimer()
-	defer b.StartTimer()
-	dir := b.TempDir()
-	writeLeads(b, filepath.Join(dir, "leads.csv"), rows)
-	server := unifapitest.NewServer(unifapitest.Config{Quota: 1e9, Credits: rows * 9 / 10})
-	defer server.Close()
-	run := func(wantStatus int) *os.ProcessState {
-		cmd := exec.Command(program, "bulk", "/x/users/by/username/{username}", "leads.csv", "--out", "out.jsonl")
-		cmd.Dir = dir
-		cmd.Env = []string{"UNIFAPI_API_KEY=" + unifapitest.Key, "UNIFAPI_BASE_URL=" + server.URL, "UNIFAPI_STATE_DIR=" + dir}
-		if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != wantStatus {
-			b.Fatalf("%v\n%s", err, output)
+func buildCommand(b *testing.B) (program string) {
+	program = filepath.Join(b.TempDir(), "unifapi")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "./cmd/unifapi")
+	build.Dir = ".."
+	if output, err := build.CombinedOutput(); err != nil {
+		b.Fatalf("%v\n%s", err, output)
+	}
+	return program
+}
+
+// bulkDir is a folder in which the command runs against a server of its own.
+type bulkDir struct {
+	b             *testing.B
+	program, path string
+	server        *unifapitest.Server
+	posts         atomic.Int64 // of each account, for serveTimelines
+}
+
+func newBulkDir(b *testing.B, program string) *bulkDir {
+	d := &bulkDir{b: b, program: program, path: b.TempDir()}
+	d.server = unifapitest.NewServer(unifapitest.Config{Quota: 1e9, Credits: 1e9})
+	b.Cleanup(d.server.Close)
+	return d
+}
+
+// serveTimelines replaces the server with one that has d.posts daily posts for each account.
+func (d *bulkDir) serveTimelines() {
+	timeline := func(w http.ResponseWriter, r *http.Request) {
+		var posts []map[string]string
+		for i := int(d.posts.Load()); i > 0; i-- {
+			date := time.Date(2026, 1, i, 0, 0, 0, 0, time.UTC).Format(time.RFC3339)
+			posts = append(posts, map[string]string{"id": fmt.Sprint(i), "text": "A post of " + r.URL.Path, "created_at": date})
 		}
-		return cmd.ProcessState
+		unifapitest.ReplyPage(w, r, posts)
 	}
-	if resumed {
-		run(3)
-	}
-	server.SetCredits(2 * rows)
+	d.server = unifapitest.NewServer(unifapitest.Config{Quota: 1e9, Credits: 1e9, Handler: http.HandlerFunc(timeline)})
+	d.b.Cleanup(d.server.Close)
+}
 
-	b.StartTimer()
-	process := run(0)
-	b.StopTimer()
-
-	if got, charged := countResults(b, filepath.Join(dir, "out.jsonl")), server.Counts().Charged; got != rows || charged != rows {
-		b.Fatalf("%d rows gave %d results for %d credits", rows, got, charged)
+// run runs the command, and returns its peak memory.
+func (d *bulkDir) run(wantStatus int, args ...string) (peakMiB float64) {
+	cmd := exec.Command(d.program, args...)
+	cmd.Dir = d.path
+	cmd.Env = []string{"UNIFAPI_API_KEY=" + unifapitest.Key, "UNIFAPI_BASE_URL=" + d.server.URL, "UNIFAPI_STATE_DIR=" + d.path}
+	if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != wantStatus {
+		d.b.Fatalf("%v\n%s", err, output)
 	}
-	return process
+	return float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
 }
 
 // writeLeads streams its file, as Linux counts this process's memory in the peak of its children.
-func writeLeads(b *testing.B, path string, rows int) {
-	file, err := os.Create(path)
+func (d *bulkDir) writeLeads(rows int) {
+	file, err := os.Create(filepath.Join(d.path, "leads.csv"))
 	if err != nil {
-		b.Fatal(err)
+		d.b.Fatal(err)
 	}
 	w := bufio.NewWriter(file)
-	fmt.Fprintln(w, "name,username,company")
+	fmt.Fprintln(w, "id,name,username,company")
 	for i := range rows {
-		fmt.Fprintf(w, "Person %d,user%d,Company %d\n", i, i, i%1000)
+		fmt.Fprintf(w, "%d,Person %d,user%d,Company %d\n", i+1, i, i, i%1000)
 	}
 	if err := errors.Join(w.Flush(), file.Close()); err != nil {
-		b.Fatal(err)
+		d.b.Fatal(err)
 	}
 }
 
-func countResults(b *testing.B, path string) (n int) {
-	file, err := os.Open(path)
+// wantRecords checks that the output has at least so many profiles or posts, and no error.
+func (d *bulkDir) wantRecords(want int) {
+	file, err := os.Open(filepath.Join(d.path, "out.jsonl"))
 	if err != nil {
-		b.Fatal(err)
+		d.b.Fatal(err)
 	}
 	defer file.Close()
+	records, failures := 0, 0
 	for lines := bufio.NewScanner(file); lines.Scan(); {
-		if bytes.Contains(lines.Bytes(), []byte(`,"data":{`)) {
-			n++
-		}
+		records += bytes.Count(lines.Bytes(), []byte(`"followers_count"`)) + bytes.Count(lines.Bytes(), []byte(`"created_at"`))
+		failures += bytes.Count(lines.Bytes(), []byte(`"error"`))
 	}
-	return n
+	if records < want || failures > 0 {
+		d.b.Fatalf("the output has %d records and %d errors, want %d records", records, failures, want)
+	}
 }
