@@ -30,7 +30,7 @@ const (
 var (
 	// recordErrors are about the record that was asked for. They and a validation_error are final at once.
 	recordErrors = []string{"invalid_id", "not_found"}
-	// lastingErrors are final once maxStrikes runs have got one for the row's own call.
+	// lastingErrors are final once maxStrikes runs have got one for the row's own call, outside an outage.
 	lastingErrors = []string{"upstream_error", "response_shape_error"}
 )
 
@@ -158,8 +158,10 @@ func (f *fetcher) fetchPages(ctx context.Context, n int) error {
 		case err != nil:
 			return f.fail(record{Pass: n, Credits: page.Billing.CreditsCharged}, err)
 		}
+		// The one page of an operation that does not page is bought again only for a larger limit.
+		last := page.Last || f.call.info.Unpaged && n > 0
 		r := record{
-			Data: encode(append([]json.RawMessage{}, page.Items...)), Pending: !page.Last, Next: page.Next,
+			Data: encode(append([]json.RawMessage{}, page.Items...)), Pending: !last, Next: page.Next,
 			Pass: n, Credits: page.Billing.CreditsCharged,
 		}
 		if page.Billing.TruncatedDueToBalance {
@@ -216,7 +218,7 @@ func (f *fetcher) fail(r record, err error) error {
 		return f.stopJob(err)
 	case answered:
 		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
-		if slices.Contains(lastingErrors, api.Type) && !api.Batched {
+		if slices.Contains(lastingErrors, api.Type) && !api.Batched && (r.Strikes == 0 || f.wasFinished) {
 			r.Strikes++
 		}
 		r.Pending = r.Strikes < maxStrikes && api.Type != "validation_error" && !slices.Contains(recordErrors, api.Type)

@@ -2,6 +2,7 @@ package bulk
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"os"
 	"slices"
@@ -18,12 +19,15 @@ type history struct {
 	paid    bool
 	credits float64
 
-	lastRun   *goal   // nil if no run has written in format 2
-	finished  *finish // nil if the job is stopped
-	lastWrite time.Time
+	lastRun *goal   // nil if no run has written in format 2
+	lastEnd *finish // nil unless the last run tried every row and wrote the output
+	// firstFinish is zero if the job has never been finished.
+	lastWrite, firstFinish time.Time
 	// outputs holds the hashes of the files that the job may replace, and whether it wrote them
-	// itself. outputNames holds the names that it has written to.
-	outputs, outputNames map[string]bool
+	// itself.
+	outputs map[string]bool
+	// goals holds, by the output's name, the goal of the last run that finished it.
+	goals map[string]goal
 }
 
 // outputFile is a file that a job is about to write or, if it has no Name, one that the job has
@@ -35,11 +39,30 @@ type outputFile struct {
 
 // finish says that a run has tried every row and written the output.
 type finish struct {
-	Left int `json:"left"` // the rows to try again
+	Name string `json:"name,omitempty"` // the output's
+	Left int    `json:"left"`           // the rows to try again
+	// MostLeft is true if those are most of the rows, so that the job is not finished after all.
+	MostLeft bool `json:"most_left,omitempty"`
+}
+
+func (h *history) finished() bool { return h.lastEnd != nil && !h.lastEnd.MostLeft }
+
+// awaitsRetry reports whether the last run left rows to try again, and did so just now.
+func (h *history) awaitsRetry() bool {
+	return h.lastEnd != nil && h.lastEnd.Left > 0 && time.Since(h.lastWrite) < retryWindow
+}
+
+// age is how long the answers of a stopped job have lain. That counts from its last write, but a
+// stop does not make those of a job that was once finished any newer.
+func (h *history) age() time.Duration {
+	if h.firstFinish.IsZero() {
+		return time.Since(h.lastWrite)
+	}
+	return max(time.Since(h.lastWrite), time.Since(h.firstFinish))
 }
 
 func newHistory(id identity) history {
-	return history{identity: id, latest: map[callID]int64{}, outputs: map[string]bool{}, outputNames: map[string]bool{}}
+	return history{identity: id, latest: map[callID]int64{}, outputs: map[string]bool{}, goals: map[string]goal{}}
 }
 
 func (h *history) note(e entry) {
@@ -49,11 +72,14 @@ func (h *history) note(e entry) {
 	switch {
 	case e.Run != nil:
 		h.renumberSamples()
-		h.lastRun, h.finished = e.Run, nil
+		h.lastRun, h.lastEnd = e.Run, nil
 	case e.Output != nil:
-		h.outputs[e.Output.Hash], h.outputNames[e.Output.Name] = e.Output.Name != "", true
+		h.outputs[e.Output.Hash] = e.Output.Name != ""
 	case e.Finished != nil:
-		h.finished = e.Finished
+		h.lastEnd = e.Finished
+		if h.finished() && h.lastRun != nil {
+			h.goals[e.Finished.Name], h.firstFinish = *h.lastRun, cmp.Or(h.firstFinish, h.lastWrite)
+		}
 	case e.Before == h.latest[e.Call]: // else it follows a damaged line of its listing
 		h.latest[e.Call] = e.offset
 		h.paid = h.paid || e.Data != nil || e.Error != nil && e.Error.Answer != nil

@@ -46,9 +46,12 @@ type Job struct {
 	// ownsOutput is true if even a run that stops may replace the file that it found: this job
 	// wrote it, or it holds nothing that was paid for.
 	ownsOutput bool
-	turns      []turn // of each row
-	tally      tally
-	stop       context.CancelCauseFunc // for an error that every further call would get too
+	// wasFinished is true if the run goes on with a finished job. Most of its rows are good then, so
+	// one that fails again is not in an outage.
+	wasFinished bool
+	turns       []turn // of each row
+	tally       tally
+	stop        context.CancelCauseFunc // for an error that every further call would get too
 }
 
 // call is a row and the request that it makes.

@@ -91,10 +91,13 @@ type journal struct {
 	mu sync.Mutex
 	history
 	size int64
-	// opening is what a run writes first. It waits until there is something else to write, so that a
-	// run which is refused, or gets no answer, leaves the file as it was.
-	opening []entry
-	err     error // of the write that failed; none is tried after it
+	// unsaved is the journal's end, until a run has something worth saving. So a run that is refused, or
+	// gets no answer, leaves the file as it was.
+	unsaved []byte
+	saving  bool
+	// replacesPaid is true if the file holds what an earlier job paid for. A failure is then not worth saving.
+	replacesPaid bool
+	err          error // of the write that failed; none is tried after it
 }
 
 // readJournal indexes the journal in file, which may be empty or nil. It changes nothing.
@@ -132,51 +135,57 @@ func readJournal(file *os.File) (*journal, error) {
 	}
 }
 
-// startAnew forgets all that the journal holds. The file keeps it until the first entry is added.
-func (j *journal) startAnew(id identity) { j.history, j.size = newHistory(id), 0 }
+// startAnew forgets all that the journal holds. The file keeps it until an entry is worth saving.
+func (j *journal) startAnew(id identity) {
+	j.replacesPaid, j.history, j.size = j.paid, newHistory(id), 0
+	j.write(encodeLine(id))
+}
 
 // add appends an entry, and returns its record as it would be read. Only one goroutine adds to any one call.
 func (j *journal) add(e entry) (record, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.opening != nil {
-		j.err = j.begin()
-		for _, first := range j.opening {
-			j.append(first)
-		}
-		j.opening = nil
+	r := j.append(e)
+	if !j.saving && (j.paid || !j.replacesPaid || e.Error == nil) {
+		j.startSaving()
 	}
-	return j.append(e), j.err
+	return r, j.err
 }
 
-// begin readies the file for a run's first entry.
-func (j *journal) begin() error {
-	if err := j.file.Truncate(j.size); err != nil {
-		return err
-	}
-	if j.size == 0 {
-		return j.write(encodeLine(j.identity))
-	}
-	// Records refer to each other by offset, so format 1 becomes format 2 in place.
-	_, err := j.file.WriteAt(fmt.Append(nil, journalVersion), int64(len(journalStart)))
-	return err
-}
-
+// append adds an entry, but does not make the journal start saving.
 func (j *journal) append(e entry) record {
 	e.Before, e.At, e.offset = j.latest[e.Call], time.Now().Unix(), j.size
-	if j.err == nil {
-		j.err = j.write(encodeLine(e))
-	}
+	j.write(encodeLine(e))
 	if j.err == nil {
 		j.note(e)
 	}
 	return e.record
 }
 
-func (j *journal) write(line []byte) error {
-	n, err := j.file.WriteAt(line, j.size)
-	j.size += int64(n)
-	return err
+func (j *journal) startSaving() {
+	start := j.size - int64(len(j.unsaved))
+	j.saving, j.err = true, j.file.Truncate(start)
+	if j.err == nil && start > 0 { // records refer to each other by offset, so format 1 becomes format 2 in place
+		_, j.err = j.file.WriteAt(fmt.Append(nil, journalVersion), int64(len(journalStart)))
+	}
+	if j.err == nil {
+		_, j.err = j.file.WriteAt(j.unsaved, start)
+	}
+	if j.err == nil {
+		j.unsaved = nil
+	}
+}
+
+func (j *journal) write(lines []byte) {
+	switch {
+	case j.err != nil:
+		return
+	case j.saving:
+		_, j.err = j.file.WriteAt(lines, j.size)
+	default:
+		j.unsaved = append(j.unsaved, lines...)
+	}
+	j.size += int64(len(lines))
 }
 
 // last returns a call's last record, or a pending one with offset 0 if it has none.
@@ -192,8 +201,14 @@ func (j *journal) last(id callID) (record, error) {
 
 // at reads the record at an offset.
 func (j *journal) at(offset int64) (record, error) {
+	var from io.Reader = io.NewSectionReader(j.file, offset, math.MaxInt64-offset)
+	j.mu.Lock()
+	if start := j.size - int64(len(j.unsaved)); j.unsaved != nil && offset >= start {
+		from = bytes.NewReader(j.unsaved[offset-start:])
+	}
+	j.mu.Unlock()
 	r := record{offset: offset}
-	err := json.NewDecoder(io.NewSectionReader(j.file, offset, math.MaxInt64-offset)).Decode(&r)
+	err := json.NewDecoder(from).Decode(&r)
 	return r, err
 }
 

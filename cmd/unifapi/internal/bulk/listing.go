@@ -82,7 +82,7 @@ func (l *listing) incomplete() (numbers []int) {
 	if n := len(l.passes) - 1; n > 0 && !l.passes[n].reached(l.passes[n].floor) {
 		numbers = append(numbers, n)
 	}
-	if first := l.passes[0]; !first.reached(l.Since) && (l.Limit == 0 || first.wholeRows()+l.added < l.Limit) {
+	if first := l.passes[0]; !first.reached(l.Since) && (l.Limit == 0 || first.rows+l.added < l.Limit) {
 		numbers = append(numbers, 0)
 	}
 	return numbers
@@ -109,7 +109,7 @@ func (l *listing) due() int {
 func (l *listing) wanted(n int) int {
 	p, wanted := l.pass(n), math.MaxInt
 	if n == 0 && l.Limit > 0 {
-		wanted = l.Limit - p.rows - l.added
+		wanted = l.Limit - p.firm.rows - l.added
 	}
 	if (n > 0 || !l.Since.IsZero()) && !p.unordered {
 		wanted = min(wanted, p.rows+firstPageSize)
@@ -149,7 +149,7 @@ func (l *listing) eachRow(j *journal, visit func(gjson.Result) error) error {
 	}
 	once, seed, seen := l.needsDates() || len(l.passes) > 1, maphash.MakeSeed(), map[uint64]bool{}
 	for _, p := range slices.Backward(l.passes) {
-		for _, offset := range append(slices.Clone(p.pages), p.interim.offset) {
+		for _, offset := range append(slices.Clone(p.pages), p.interim) {
 			if offset == 0 || left == 0 {
 				continue
 			}
@@ -160,7 +160,7 @@ func (l *listing) eachRow(j *journal, visit func(gjson.Result) error) error {
 			for _, row := range gjson.ParseBytes(r.Data).ForEach {
 				if once {
 					id := maphash.String(seed, cmp.Or(row.Get("id").String(), row.Raw))
-					if seen[id] || !l.shows(p, dateOf(row)) {
+					if seen[id] || !l.shows(p, row) {
 						continue
 					}
 					seen[id] = true
@@ -177,9 +177,12 @@ func (l *listing) eachRow(j *journal, visit func(gjson.Result) error) error {
 	return nil
 }
 
-// shows reports whether a row of p with that date belongs in the output. An update buys some rows
-// below its floor. Unless the first pass has read everything, they may lie beyond a gap.
-func (l *listing) shows(p *pass, date time.Time) bool {
-	beyondGap := !l.passes[0].ended && !date.IsZero() && date.Before(p.floor)
-	return !beyondGap && (l.Since.IsZero() || !date.Before(l.Since))
+// shows reports whether a row of p belongs in the output. An update buys some rows below its floor.
+// One of those counts only if its id shows that it is new, and the first pass has left no gap above it.
+func (l *listing) shows(p *pass, row gjson.Result) bool {
+	date := dateOf(row)
+	if !date.IsZero() && date.Before(p.floor) && (!l.passes[0].ended || !row.Get("id").Exists()) {
+		return false
+	}
+	return l.Since.IsZero() || !date.Before(l.Since)
 }

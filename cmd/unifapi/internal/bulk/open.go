@@ -64,18 +64,19 @@ func (j *Job) Open(o Options) error {
 	} else if err != nil {
 		o.Warn(fmt.Errorf("a real run would be refused: %w", err))
 	}
-	j.prepare(id, anew)
-	return j.survey()
+	j.goal, j.wasFinished = j.chooseGoal(anew), j.journal.finished() && !anew
+	lastWrite := j.journal.lastWrite
+	j.begin(id, anew)
+	return j.survey(lastWrite)
 }
 
 // decide returns whether the job starts anew. With an error the run is refused, and anew tells
 // whether the journal would be of no use to it. The first case that fits decides.
 func (j *Job) decide(id identity) (anew bool, err error) {
 	o, past, f := j.options, &j.journal.history, j.files
-	ours, age := past.BaseURL == id.BaseURL && past.Template == id.Template, time.Since(past.lastWrite)
+	ours := past.BaseURL == id.BaseURL && past.Template == id.Template
 	_, known := past.outputs[f.found]
 	foreign := f.found != "" && !known && past.Version != 1 // format 1 does not know its output
-	gone := f.found == "" && past.outputNames[f.name()]
 
 	switch {
 	case o.Restart && past.paid:
@@ -87,60 +88,64 @@ func (j *Job) decide(id identity) (anew bool, err error) {
 	case !past.paid:
 		return true, nil
 	case foreign && !o.fresh():
-		return !ours, exit.Usagef("%s has been edited, or is not this job's; "+
-			"pass --resume to replace it with what is in %s, or --overwrite to buy its rows again", o.Out, f.journal)
+		return !ours, exit.Usagef("%s has been edited, or is not this job's; pass --resume to replace it with "+
+			"what is in %s, or --overwrite in place of --new or --resume to buy it again", o.Out, f.journal)
 	case ours && (o.New || past.awaitsRetry()):
 		return false, nil
-	case past.finished != nil && (o.fresh() || gone):
+	case past.finished() && (o.Overwrite || o.Journal == "" && f.found == ""):
 		return true, nil
 	case !ours:
 		other := fmt.Sprintf("template, %#q", past.Template)
 		if past.BaseURL != id.BaseURL {
 			other = fmt.Sprintf("base URL, %q", past.BaseURL)
 		}
-		return true, exit.Usagef("%s is of a job with another %s; choose another --out, "+
-			"or pass --restart to give up what that job bought", f.journal, other)
-	case o.fresh() && age > staleAge:
-		return false, exit.Usagef("this job stopped %s ago, with answers worth %s in %s; "+
+		return true, exit.Usagef("%s is of a job with another %s; to use it, give that job's path, fields and flags; "+
+			"to start anew, choose another name, or pass --restart to give up what it bought", f.journal, other)
+	case o.fresh() && (past.finished() || past.age() > staleAge):
+		return false, exit.Usagef("%s has answers from %s ago, worth %s; "+
 			"pass --resume to go on with those, or --restart to buy new ones",
-			cost.Duration(age), cost.Credits(past.credits), f.journal)
+			f.journal, cost.Duration(past.age()), cost.Credits(past.credits))
 	}
-	j.idleIsMistake = past.finished != nil
+	j.idleIsMistake = past.finished()
 	return false, nil
 }
 
-// awaitsRetry reports whether the last run left rows to try again, and did so just now.
-func (h *history) awaitsRetry() bool {
-	return h.finished != nil && h.finished.Left > 0 && time.Since(h.lastWrite) < retryWindow
-}
-
-// prepare sets the run's goal, and the entries with which it opens.
-func (j *Job) prepare(id identity, anew bool) {
-	o, past := j.options, j.journal.history
-	j.goal = goal{Limit: o.Limit, Since: o.Since}
-	if o.New && !anew {
-		if o.Since.IsZero() { // new input rows get the same as the others
-			j.goal = *past.lastRun
-		}
-		// An update that is under way goes on, so that no listing is read twice for it.
-		j.goal.UpdateFrom = past.lastRun.UpdateFrom
-		stopped := past.finished == nil && (o.Resume || time.Since(past.lastWrite) <= staleAge)
-		if j.goal.UpdateFrom == 0 || !stopped && !past.awaitsRetry() {
-			j.goal.UpdateFrom = j.journal.size
+// chooseGoal returns the run's goal.
+func (j *Job) chooseGoal(anew bool) goal {
+	o, past := j.options, &j.journal.history
+	g := goal{Limit: o.Limit, Since: o.Since}
+	if !o.New || anew {
+		return g
+	}
+	if o.Since.IsZero() { // the output keeps its rows, and new input rows get the same as the others
+		var found bool
+		if g, found = past.goals[j.files.name()]; !found {
+			g = *past.lastRun
 		}
 	}
+	// An update that is under way goes on, so that no listing is read twice for it.
+	g.UpdateFrom = past.lastRun.UpdateFrom
+	interrupted := past.lastEnd == nil && (o.Resume || time.Since(past.lastWrite) <= staleAge)
+	if g.UpdateFrom == 0 || !interrupted && !past.awaitsRetry() {
+		g.UpdateFrom = j.journal.size
+	}
+	return g
+}
+
+// begin adds the entries with which a run opens.
+func (j *Job) begin(id identity, anew bool) {
+	f, past := j.files, &j.journal.history
+	j.ownsOutput = (past.outputs[f.found] || past.Version == 1) && (!anew || !past.paid)
 	if anew {
 		j.journal.startAnew(id)
 	}
-
-	j.journal.opening = []entry{{Run: &j.goal}}
-	if f := j.files; f.found != "" {
+	j.journal.append(entry{Run: &j.goal})
+	if f.found != "" {
 		found := &outputFile{Hash: f.found}
-		j.ownsOutput = (past.outputs[f.found] || past.Version == 1) && (!anew || !past.paid)
 		if j.ownsOutput {
 			found.Name = f.name()
 		}
-		j.journal.opening = append(j.journal.opening, entry{Output: found})
+		j.journal.append(entry{Output: found})
 	}
 }
 

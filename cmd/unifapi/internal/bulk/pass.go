@@ -38,11 +38,18 @@ type pass struct {
 	began int64
 	last  record
 	pages []int64 // the offsets of those that stay
-	// interim is a page that leads nowhere, as when it was cut short. The next page replaces it.
-	interim page
+	// interim is the offset of a page that leads nowhere, as when it was cut short, or else 0. The next
+	// page replaces it.
+	interim int64
 	next    string
 	ended   bool // it has read the listing's last page
+	// firm sums up the pages that stay, and sight also an interim page that was not cut short.
+	firm sight
+	sight
+}
 
+// sight sums up the rows of some pages.
+type sight struct {
 	rows, undated int
 	aboveFloor    int
 	newest        time.Time
@@ -56,25 +63,33 @@ func (p *pass) add(pg page) {
 		p.began = pg.offset
 	}
 	p.last = pg.record
-	switch {
-	case !pg.hasData:
-	case pg.Error != nil || pg.Pending && pg.Next == p.next:
-		p.interim = pg
-	default:
-		p.pages, p.interim, p.next, p.ended = append(p.pages, pg.offset), page{}, pg.Next, !pg.Pending
-		for _, date := range pg.dates {
-			p.addRow(date)
-		}
+	if !pg.hasData {
+		return
+	}
+	p.sight, p.interim = p.firm, pg.offset
+	if pg.Error != nil {
+		return
+	}
+	for _, date := range pg.dates {
+		p.addRow(date, pg.At)
+	}
+	if !pg.Pending || pg.Next != p.next {
+		p.pages, p.firm, p.interim = append(p.pages, pg.offset), p.sight, 0
+		p.next, p.ended = pg.Next, !pg.Pending
 	}
 }
 
-func (p *pass) addRow(date time.Time) {
+// addRow adds a row that was bought at a Unix time, or 0 if that is not known.
+func (p *pass) addRow(date time.Time, bought int64) {
 	p.rows++
 	if date.IsZero() {
 		p.undated++
 		return
 	}
-	p.newest = later(p.newest, date)
+	// A date in the future would hide all new rows until then. A day allows for any clock's error.
+	if bought == 0 || date.Before(time.Unix(bought, 0).AddDate(0, 0, 1)) {
+		p.newest = later(p.newest, date)
+	}
 	if date.After(p.floor) {
 		p.aboveFloor++
 	}
@@ -93,12 +108,4 @@ func (p *pass) addRow(date time.Time) {
 func (p *pass) reached(date time.Time) bool {
 	newestFirst := !p.unordered && p.rows-p.undated >= maxPinned+minOrdered && p.bottom.Before(p.top)
 	return p.ended || newestFirst && p.bottom.Before(date)
-}
-
-// wholeRows counts the rows in hand, but for those of a page that was cut short.
-func (p *pass) wholeRows() int {
-	if p.interim.Error != nil {
-		return p.rows
-	}
-	return p.rows + len(p.interim.dates)
 }

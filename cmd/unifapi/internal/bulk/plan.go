@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 )
 
 // turn is when a run makes a row's call. Calls that have failed before go last, so that they cannot
-// hold up the others, and so that an outage stops the run before it counts against them.
+// hold up the others.
 type turn byte
 
 const (
@@ -34,16 +35,16 @@ func (j *Job) Workers() int {
 }
 
 // survey compares the input with the journal. It gives each row its turn, counts the rows that need
-// no call, and adds up the cost of the others.
-func (j *Job) survey() error {
+// no call, and adds up the cost of the others. lastWrite is when an earlier run last wrote the journal.
+func (j *Job) survey(lastWrite time.Time) error {
 	j.turns = make([]turn, j.Rows)
-	j.tally.start(j.EmptyRows, j.options.Resume)
+	j.tally.start(j.EmptyRows, j.options.Resume, j.wasFinished)
 	pick := func(c *call) (bool, error) {
 		if j.sharers[c.Index] == 0 {
 			return false, nil
 		}
 		s, err := j.stateOf(*c)
-		j.tally.noteFound(*c, int(j.sharers[c.Index]), s, j.journal.lastWrite)
+		j.tally.noteFound(*c, int(j.sharers[c.Index]), s, lastWrite)
 		if err != nil || !s.due {
 			return false, err
 		}
@@ -72,7 +73,7 @@ func (j *Job) addListingCost(c call, l *listing) {
 	updated := len(l.passes) > 1 && slices.Contains(l.incomplete(), len(l.passes)-1) ||
 		l.oldest.offset != 0 && l.passes[len(l.passes)-1].began < l.UpdateFrom
 	if l.Limit > 0 && !updated {
-		rows = l.Limit - l.passes[0].rows - l.added
+		rows = l.Limit - l.passes[0].firm.rows - l.added
 	}
 	if l.wanted(0) < rows {
 		smallPages = bits.Len(uint(c.info.PageSize / firstPageSize))

@@ -21,27 +21,29 @@ func (j *Job) Run(ctx context.Context, client request.Client, watch func() func(
 		return stopped
 	}
 
-	left := j.Progress().Left
-	finished := stopped == nil && 2*left <= j.Rows
-	if stopped == nil && left > 0 {
-		stopped = exit.Errorf(exit.Unfinished, "%s failed for a reason that may be temporary", cost.Count(left, "row"))
+	end := finish{Name: j.files.name(), Left: j.Progress().Left}
+	end.MostLeft = 2*end.Left > j.Rows
+	triedAll := stopped == nil
+	if triedAll && end.Left > 0 {
+		stopped = exit.Errorf(exit.Unfinished, "%s failed for a reason that may be temporary", cost.Count(end.Left, "row"))
 	}
-	kept, err := j.writeOutput(finished)
+	kept, err := j.writeOutput(triedAll && !end.MostLeft)
 	switch {
 	case exit.Status(err) == exit.Usage, stopped == nil && errors.Is(err, exit.ErrReaderGone):
 		return err
 	case err != nil && !errors.Is(err, exit.ErrReaderGone):
 		stopped = errors.Join(stopped, fmt.Errorf("writing the output: %w", err))
-	case err == nil && finished && left == 0 && j.options.Out == "" && j.options.Journal == "":
+	case err != nil || !triedAll || end.MostLeft && !j.journal.saving:
+	case end.Left == 0 && j.options.Out == "" && j.options.Journal == "":
 		return j.journal.remove()
-	case err == nil && finished:
-		_, err := j.journal.add(entry{Finished: &finish{Left: left}})
+	default:
+		_, err := j.journal.add(entry{Finished: &end})
 		stopped = errors.Join(stopped, err)
 	}
 	if stopped == nil {
 		return nil
 	}
-	if kept {
+	if kept && j.files.found != "" {
 		stopped = fmt.Errorf("%w\n%s stays as it was until the job is finished", stopped, j.options.Out)
 	}
 	return j.withAdvice(stopped)
@@ -62,13 +64,14 @@ func (j *Job) withAdvice(stopped error) error {
 }
 
 // writeOutput writes what the journal holds for the input. But until the job is finished, it keeps
-// a file that the job did not write.
+// a file that the job did not write, or to which this run has nothing to add.
 func (j *Job) writeOutput(finished bool) (kept bool, err error) {
 	f := j.files
 	switch {
 	case f.out == "":
 		return false, writeBuffered(j.options.Stdout, j.writeRows)
-	case !finished && f.found != "" && !j.ownsOutput:
+	case finished:
+	case f.found != "" && !j.ownsOutput, !j.journal.saving && (f.found != "" || j.journal.replacesPaid):
 		return true, nil
 	}
 	return false, f.replace(j.writeRows, func(hash string) error {

@@ -44,15 +44,18 @@ type tally struct {
 	works   bool
 	doubt   int
 	doubted *failure
-	// trustsPath is true if a 404 is known to be about the record.
-	trustsPath bool
+	// trusted is true if the user has vouched for the job, so that a free failure raises no doubt.
+	trusted bool
 	// streak counts the calls in a row that failed for a reason that may be temporary.
-	streak int
-	outage error
+	// Those that had failed before count only while retriesCount, as they may just be bad rows.
+	streak       int
+	retriesCount bool
+	outage       error
 }
 
-func (t *tally) start(emptyRows int, trustsPath bool) {
-	t.Done, t.Failed, t.failures, t.trustsPath = emptyRows, emptyRows, map[string]int{}, trustsPath
+func (t *tally) start(emptyRows int, trusted, wasFinished bool) {
+	t.Done, t.Failed, t.failures = emptyRows, emptyRows, map[string]int{}
+	t.trusted, t.retriesCount = trusted, !trusted && !wasFinished
 	if emptyRows > 0 {
 		t.failures[emptyCell] = emptyRows
 	}
@@ -82,6 +85,7 @@ func (t *tally) noteAnswer() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.answers++
+	t.retriesCount = false
 }
 
 // noteTried counts a call, for so many rows, for which the run can do no more.
@@ -95,11 +99,13 @@ func (t *tally) noteTried(c call, rows int, s state, turn turn) {
 	}
 	if s.due {
 		t.Left += rows
-		if turn == firstTry {
+		if turn == firstTry || t.retriesCount {
 			t.streak++
 		}
 		if t.streak >= max(maxFailures, outageBatches*c.info.BatchSize) && t.outage == nil {
-			t.outage = exit.Errorf(exit.Unfinished, "%d calls in a row failed, so the job stopped; the last: %s", t.streak, f)
+			t.outage = exit.Errorf(exit.Unfinished,
+				"%d calls in a row failed, so the job stopped (if only these rows are bad, pass --resume); the last: %s",
+				t.streak, f)
 		}
 		return
 	}
@@ -111,7 +117,7 @@ func (t *tally) noteTried(c call, rows int, s state, turn turn) {
 	switch {
 	case f.Answer != nil || f.Type == noDate:
 		t.doubt, t.doubted = t.doubt+paidWeight, f
-	case !slices.Contains(recordErrors, f.Type) || !c.info.Known && !t.trustsPath:
+	case !t.trusted && (!c.info.Known || !slices.Contains(recordErrors, f.Type)):
 		t.doubt, t.doubted = t.doubt+1, f
 	}
 }
@@ -124,15 +130,13 @@ func (t *tally) verdict(rows int, listings bool) error {
 	if t.works || f == nil || t.doubt < maxFailures && t.Failed < rows {
 		return t.outage
 	}
-	advice := "Check the path and the parameters"
+	advice := "Check the path and the parameters. If they are right, pass --resume to go past these rows"
 	switch {
 	case f.Answer != nil && listings:
 		return hopeless{fmt.Errorf("%w\nIts answers are kept, under error.answer. To run the job as single calls, "+
 			"pass --restart, and leave --all out", request.ErrNoListing)}
 	case f.Type == noDate:
 		advice = "Use --limit or --all in their place; the pages so far are kept"
-	case slices.Contains(recordErrors, f.Type):
-		advice = "Check the path. If it is right, and these records are gone, pass --resume"
 	}
 	return hopeless{fmt.Errorf("no call has succeeded, so the job stopped; the last: %s\n%s", f, advice)}
 }

@@ -2,6 +2,7 @@
 package cost
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -38,12 +39,14 @@ func (e *Estimate) AddCall(info unifapi.RequestInfo, n int) {
 // smallPages is how many more calls the listing may take, because it starts with small pages.
 func (e *Estimate) AddListing(info unifapi.RequestInfo, rows, smallPages int) {
 	switch {
-	case info.Unpaged && (rows == 0 || info.PageSize == 0):
+	case info.Unpaged && info.PageSize == 0:
 		e.AddCall(info, 1)
 	case info.Unpaged:
-		e.addPages(info, 1, min(rows, info.PageSize))
+		e.addPages(info, 1, min(cmp.Or(rows, info.PageSize), info.PageSize))
 	case rows > 0 && info.PageSize > 0:
-		e.addPages(info, (rows-1)/info.PageSize+1+smallPages, rows)
+		e.addPages(info, (rows-1)/info.PageSize+1, rows)
+		e.Calls += smallPages
+		e.credits += float64(smallPages) * max(info.MinPrice-1, 0) // each may cost the minimum for one row
 	default:
 		e.Calls++
 		e.Endless = true

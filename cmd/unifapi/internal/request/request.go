@@ -122,20 +122,16 @@ type Page = unifapi.Page[json.RawMessage]
 
 // Pages follows the request's listing from a position, or from its start if that is "". wanted
 // tells how many more rows are wanted, or math.MaxInt for all. Each page is as large as that, the
-// operation and the spend limit allow. But an operation that does not page is sent as it was
-// written if all of its rows are wanted.
+// operation and the spend limit allow.
 func (r Request) Pages(
 	ctx context.Context, client Client, from string, wanted func() int, opts ...unifapi.CallOption,
 ) iter.Seq2[Page, error] {
 	info, _ := r.Inspect() // Pages reports the error
 	opts = append(opts, unifapi.WithPageSizes(func() int {
-		switch n := wanted(); {
-		case !info.Unpaged && info.Price > 0:
-			return min(n, client.affordable())
-		case !info.Unpaged || n < math.MaxInt:
-			return n
+		if info.Unpaged || info.Price == 0 { // a smaller page would lose rows, or save nothing
+			return wanted()
 		}
-		return 0
+		return min(wanted(), client.affordable())
 	}))
 	if r.Body != nil {
 		return unifapi.PostPages[json.RawMessage](ctx, client.HTTP, r.Path, r.Body, from, opts...)
