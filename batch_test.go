@@ -499,3 +499,86 @@ func TestAMemberThatLeavesKeepsTheLastFailure(t *testing.T) {
 		}
 	})
 }
+
+func TestInspectTellsWhatAJobNeedsForItsPlan(t *testing.T) {
+	type facts struct {
+		known, unpaged bool
+		pageSize       int
+		minPrice       float64
+	}
+	for request, want := range map[string]facts{
+		"/x/users/1":                              {true, false, 0, 1},
+		"/x/users/1/tweets":                       {true, false, 100, 1},
+		"/x/users/1/tweets?max_results=30":        {true, false, 30, 1},
+		"/x/users/1/tweets?max_results=500":       {true, false, 100, 1},
+		"/x/users/1/twets":                        {false, false, 100, 1},
+		"/tiktok/search/videos":                   {true, false, 50, 1},
+		"/unheard/of":                             {},
+		`/seo/keywords/ideas {}`:                  {true, false, 1000, 50},
+		`/seo/keywords/ideas {"limit":60}`:        {true, false, 60, 50},
+		`/seo/keywords/intent {"keywords":["a"]}`: {true, true, 0, 10},
+		`/maps/search {}`:                         {true, true, 700, 10},
+	} {
+		info := inspectRequest(t, request)
+		if got := (facts{info.Known, info.Unpaged, info.PageSize, info.MinPrice}); got != want {
+			t.Errorf("%s: got %+v, want %+v", request, got, want)
+		}
+	}
+}
+
+func TestBatchKindIsEqualForRequestsThatGoTogether(t *testing.T) {
+	const overview = "/seo/keywords/overview "
+	kinds := map[string]bool{}
+	for _, pair := range [][2]string{
+		{"/x/users/1", "/x/users/2"},
+		{"/x/users/1?expansions=a", "/x/users/2?expansions=a"},
+		{"/x/tweets/1", "/x/tweets/2"},
+		{overview + `{"keywords":["a"],"location":"US"}`, overview + `{"location":"US", "keywords":["b"]}`},
+		{overview + `{"keywords":["a"],"location":"FR"}`, overview + `{"keywords":["b"],"location":"FR"}`},
+		{"/x/users/1/tweets", overview + `{"keywords":["a","b"]}`},
+	} {
+		a, b := inspectRequest(t, pair[0]), inspectRequest(t, pair[1])
+		if a.BatchKind != b.BatchKind || kinds[a.BatchKind] || (a.BatchKind == "") != (a.BatchSize == 1) {
+			t.Errorf("%q have the kinds %q and %q", pair, a.BatchKind, b.BatchKind)
+		}
+		kinds[a.BatchKind] = true
+	}
+}
+
+// inspectRequest inspects a URL, which a space and a body may follow.
+func inspectRequest(t *testing.T, request string) unifapi.RequestInfo {
+	t.Helper()
+	target, text, isPost := strings.Cut(request, " ")
+	var body []byte
+	if isPost {
+		body = []byte(text)
+	}
+	u, _ := url.Parse(target)
+	info, err := unifapi.Inspect(u.Path, u.Query(), body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return info
+}
+
+func TestAnErrorTellsWhetherItWasABatchs(t *testing.T) {
+	failing := func(w http.ResponseWriter, _ *http.Request) {
+		unifapitest.ReplyError(w, http.StatusBadGateway, "upstream_error", "The source failed.")
+	}
+	for _, lookups := range []int{1, 40} {
+		rig.Bubble(t, fmt.Sprint(lookups, " lookups"), func(t *testing.T) {
+			client := newSpied(unifapitest.Config{Quota: 1, Handler: http.HandlerFunc(failing)}).client()
+			rig.Get(t.Context(), client, "/first") // so that the lookups wait together
+			var wg sync.WaitGroup
+			for _, path := range numbered("/x/users/%d", 1, lookups) {
+				wg.Go(func() {
+					_, err := unifapi.Get[any](t.Context(), client, path, nil)
+					if e, ok := errors.AsType[*unifapi.Error](err); !ok || e.Batched != (lookups > 1) {
+						t.Errorf("%s gave %#v", path, err)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}

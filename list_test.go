@@ -575,3 +575,54 @@ func TestMaxRowsRefusesBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestPageSizesAreAskedForBeforeEachPage(t *testing.T) {
+	const total = 250
+	for _, c := range []struct {
+		path    string
+		query   url.Values
+		maxRows int
+		// The last of wanted stands for all later pages.
+		wanted, sizes []int
+	}{
+		{"/x/users/1/tweets", nil, 0, []int{math.MaxInt}, []int{100, 100, 50}},
+		{"/x/users/1/tweets", nil, 0, []int{20, 40, 80, 160}, []int{20, 40, 80, 100, 10}},
+		{"/x/users/1/tweets", nil, 0, []int{0, -1, 500}, []int{10, 10, 100, 100, 30}},
+		{"/x/users/1/tweets", url.Values{"max_results": {"90"}}, 0, []int{5, 500}, []int{5, 90, 90, 65}},
+		{"/x/users/1/tweets", nil, 70, []int{30}, []int{30, 30, 10}},
+		{"/linkedin/users/1/posts", url.Values{"limit": {"125"}}, 0, []int{5}, []int{125, 125}},
+		{"/seo/keywords/ideas", nil, 0, []int{60, math.MaxInt}, []int{60, 190}},
+	} {
+		serve := func(w http.ResponseWriter, r *http.Request) { unifapitest.ReplyPage(w, r, counting(0, total)) }
+		config := unifapitest.Config{VendorPrices: true, Handler: http.HandlerFunc(serve)}
+		client := unifapitest.NewMemoryServer(config).Client()
+		var rows, sizes []int
+		wanted := func() int { return c.wanted[min(len(sizes), len(c.wanted)-1)] }
+		opts := []unifapi.CallOption{unifapi.WithPageSizes(wanted)}
+		if c.maxRows > 0 {
+			opts = append(opts, unifapi.WithMaxRows(c.maxRows))
+		}
+		pages := unifapi.Pages[int](t.Context(), client, c.path, c.query, "", opts...)
+		if strings.HasPrefix(c.path, "/seo/") {
+			pages = unifapi.PostPages[int](t.Context(), client, c.path, map[string]int{}, "", opts...)
+		}
+		for page, err := range pages {
+			if err != nil {
+				t.Fatal(err)
+			}
+			rows, sizes = append(rows, page.Items...), append(sizes, len(page.Items))
+		}
+		if !slices.Equal(sizes, c.sizes) || !slices.Equal(rows, counting(0, cmp.Or(c.maxRows, total))) {
+			t.Errorf("%+v: %d rows in pages of %v", c, len(rows), sizes)
+		}
+	}
+}
+
+func TestPageSizesAreOnlyForListings(t *testing.T) {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{})
+	sizes := unifapi.WithPageSizes(func() int { return 1 })
+	_, err := unifapi.Get[any](t.Context(), server.Client(), "/x/users/1", nil, sizes)
+	if err == nil || !strings.Contains(err.Error(), "WithPageSizes is for listings") || server.Counts().Served > 0 {
+		t.Errorf("got %v, and the API saw %+v", err, server.Counts())
+	}
+}

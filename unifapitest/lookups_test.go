@@ -104,3 +104,18 @@ func TestRandomBatchSettingsRepeat(t *testing.T) {
 		t.Errorf("dropping a quarter left %d of 100", got)
 	}
 }
+
+func TestAUsernameThatXForbidsIsRefused(t *testing.T) {
+	server := unifapitest.NewMemoryServer(unifapitest.Config{})
+	for _, name := range []string{"Ada%20Lovelace", "@ada", "a-b", "sixteen_letters_"} {
+		a := ask(t, server, "/x/users/by/username/"+name, "", "")
+		if a.Status != 400 || a.Error.Type != "validation_error" {
+			t.Errorf("%s gave %+v", name, a)
+		}
+	}
+	a := ask(t, server, "/x/users/by?usernames=a-b,fifteen_letters", "", "")
+	if strings.Contains(string(a.Data), "a-b") || !strings.Contains(string(a.Data), "fifteen_letters") ||
+		server.Counts().Charged != 1 {
+		t.Errorf("the batch gave %s, and the server saw %+v", a.Data, server.Counts())
+	}
+}
