@@ -145,10 +145,13 @@ func (f *fetcher) fetchAnswer(ctx context.Context) error {
 func (f *fetcher) fetchPages(ctx context.Context, n int) error {
 	l := f.listing
 	wanted := func() int {
-		if f.call.info.Unpaged { // there will be no other page
-			return cmp.Or(l.Limit, math.MaxInt)
+		switch {
+		case !f.call.info.Unpaged:
+			return l.wanted(n)
+		case n == 0 && l.Limit > 0:
+			return l.Limit
 		}
-		return l.wanted(n)
+		return math.MaxInt // there will be no other page
 	}
 	var cut *record // a page that was cut short, whose error comes next
 	for page, err := range f.call.Pages(ctx, f.client, l.pass(n).next, wanted, f.opts...) {
@@ -218,7 +221,7 @@ func (f *fetcher) fail(r record, err error) error {
 		return f.stopJob(err)
 	case answered:
 		r.Error = &failure{Status: api.StatusCode, Type: cmp.Or(api.Type, "http_error"), Message: api.Message}
-		if slices.Contains(lastingErrors, api.Type) && !api.Batched && (r.Strikes == 0 || f.wasFinished) {
+		if slices.Contains(lastingErrors, api.Type) && !api.Batched && (r.Strikes == 0 || f.wasFinished || f.options.Resume) {
 			r.Strikes++
 		}
 		r.Pending = r.Strikes < maxStrikes && api.Type != "validation_error" && !slices.Contains(recordErrors, api.Type)

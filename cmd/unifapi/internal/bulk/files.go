@@ -43,8 +43,16 @@ func newFiles(o Options, id identity, inputHash string) *files {
 	return f
 }
 
-// name is what the journal calls the output.
-func (f *files) name() string { return filepath.Base(f.out) }
+// name is what the journal calls the output: its path from the journal's folder, or "-" for standard output.
+func (f *files) name() string {
+	out, _ := filepath.Abs(f.out)
+	dir, _ := filepath.Abs(filepath.Dir(f.journal))
+	name, _ := filepath.Rel(dir, out)
+	if f.out == "" {
+		return "-"
+	}
+	return cmp.Or(name, out)
+}
 
 // open locks the files against other runs, looks at the output, and opens the journal.
 func (f *files) open(o Options) (*os.File, error) {

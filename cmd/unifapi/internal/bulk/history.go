@@ -2,7 +2,6 @@ package bulk
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"os"
 	"slices"
@@ -19,10 +18,12 @@ type history struct {
 	paid    bool
 	credits float64
 
-	lastRun *goal   // nil if no run has written in format 2
-	lastEnd *finish // nil unless the last run tried every row and wrote the output
-	// firstFinish is zero if the job has never been finished.
-	lastWrite, firstFinish time.Time
+	lastRun   *goal   // nil if no run has written in format 2
+	lastEnd   *finish // nil unless the last run tried every row and wrote the output
+	lastWrite time.Time
+	// answered is when the job got its last answer, before it was first finished. So neither failures
+	// nor later additions make its answers seem newer.
+	answered time.Time
 	// outputs holds the hashes of the files that the job may replace, and whether it wrote them
 	// itself.
 	outputs map[string]bool
@@ -52,15 +53,6 @@ func (h *history) awaitsRetry() bool {
 	return h.lastEnd != nil && h.lastEnd.Left > 0 && time.Since(h.lastWrite) < retryWindow
 }
 
-// age is how long the answers of a stopped job have lain. That counts from its last write, but a
-// stop does not make those of a job that was once finished any newer.
-func (h *history) age() time.Duration {
-	if h.firstFinish.IsZero() {
-		return time.Since(h.lastWrite)
-	}
-	return max(time.Since(h.lastWrite), time.Since(h.firstFinish))
-}
-
 func newHistory(id identity) history {
 	return history{identity: id, latest: map[callID]int64{}, outputs: map[string]bool{}, goals: map[string]goal{}}
 }
@@ -78,12 +70,15 @@ func (h *history) note(e entry) {
 	case e.Finished != nil:
 		h.lastEnd = e.Finished
 		if h.finished() && h.lastRun != nil {
-			h.goals[e.Finished.Name], h.firstFinish = *h.lastRun, cmp.Or(h.firstFinish, h.lastWrite)
+			h.goals[e.Finished.Name] = *h.lastRun
 		}
 	case e.Before == h.latest[e.Call]: // else it follows a damaged line of its listing
 		h.latest[e.Call] = e.offset
 		h.paid = h.paid || e.Data != nil || e.Error != nil && e.Error.Answer != nil
 		h.credits += e.Credits
+		if e.Data != nil && len(h.goals) == 0 {
+			h.answered = h.lastWrite
+		}
 		if e.At == 0 && e.Data != nil { // format 1 has no bills, but each record cost a credit
 			h.credits += float64(max(gjson.GetBytes(e.Data, "#").Int(), 1))
 		}
@@ -100,6 +95,9 @@ func (h *history) endReading(file *os.File) error {
 	// A copy makes the file's time later, and format 1 has no other.
 	if err == nil && (h.lastWrite.IsZero() || info.ModTime().Before(h.lastWrite)) {
 		h.lastWrite = info.ModTime()
+	}
+	if h.answered.IsZero() || h.lastWrite.Before(h.answered) {
+		h.answered = h.lastWrite
 	}
 	return err
 }

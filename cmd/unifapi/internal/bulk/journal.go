@@ -165,11 +165,11 @@ func (j *journal) append(e entry) record {
 func (j *journal) startSaving() {
 	start := j.size - int64(len(j.unsaved))
 	j.saving, j.err = true, j.file.Truncate(start)
-	if j.err == nil && start > 0 { // records refer to each other by offset, so format 1 becomes format 2 in place
-		_, j.err = j.file.WriteAt(fmt.Append(nil, journalVersion), int64(len(journalStart)))
-	}
 	if j.err == nil {
 		_, j.err = j.file.WriteAt(j.unsaved, start)
+	}
+	if j.err == nil { // records refer to each other by offset, so format 1 becomes format 2 in place
+		_, j.err = j.file.WriteAt(fmt.Append(nil, journalVersion), int64(len(journalStart)))
 	}
 	if j.err == nil {
 		j.unsaved = nil

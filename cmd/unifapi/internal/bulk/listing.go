@@ -177,11 +177,13 @@ func (l *listing) eachRow(j *journal, visit func(gjson.Result) error) error {
 	return nil
 }
 
-// shows reports whether a row of p belongs in the output. An update buys some rows below its floor.
+// shows reports whether a row of p belongs in the output. An update buys some rows that are not above its floor.
 // One of those counts only if its id shows that it is new, and the first pass has left no gap above it.
 func (l *listing) shows(p *pass, row gjson.Result) bool {
 	date := dateOf(row)
-	if !date.IsZero() && date.Before(p.floor) && (!l.passes[0].ended || !row.Get("id").Exists()) {
+	switch hasID := row.Get("id").Exists(); {
+	case date.IsZero():
+	case hasID && date.Before(p.floor) && !l.passes[0].ended, !hasID && !date.After(p.floor):
 		return false
 	}
 	return l.Since.IsZero() || !date.Before(l.Since)

@@ -77,6 +77,8 @@ func (j *Job) decide(id identity) (anew bool, err error) {
 	ours := past.BaseURL == id.BaseURL && past.Template == id.Template
 	_, known := past.outputs[f.found]
 	foreign := f.found != "" && !known && past.Version != 1 // format 1 does not know its output
+	age := time.Since(past.answered)
+	stale, isRetry := o.fresh() && age > staleAge, ours && past.awaitsRetry()
 
 	switch {
 	case o.Restart && past.paid:
@@ -90,9 +92,9 @@ func (j *Job) decide(id identity) (anew bool, err error) {
 	case foreign && !o.fresh():
 		return !ours, exit.Usagef("%s has been edited, or is not this job's; pass --resume to replace it with "+
 			"what is in %s, or --overwrite in place of --new or --resume to buy it again", o.Out, f.journal)
-	case ours && (o.New || past.awaitsRetry()):
+	case ours && o.New, isRetry && !stale:
 		return false, nil
-	case past.finished() && (o.Overwrite || o.Journal == "" && f.found == ""):
+	case past.finished() && !isRetry && (o.Overwrite || o.Journal == "" && f.found == ""):
 		return true, nil
 	case !ours:
 		other := fmt.Sprintf("template, %#q", past.Template)
@@ -101,10 +103,10 @@ func (j *Job) decide(id identity) (anew bool, err error) {
 		}
 		return true, exit.Usagef("%s is of a job with another %s; to use it, give that job's path, fields and flags; "+
 			"to start anew, choose another name, or pass --restart to give up what it bought", f.journal, other)
-	case o.fresh() && (past.finished() || past.age() > staleAge):
+	case stale, o.fresh() && past.finished():
 		return false, exit.Usagef("%s has answers from %s ago, worth %s; "+
 			"pass --resume to go on with those, or --restart to buy new ones",
-			f.journal, cost.Duration(past.age()), cost.Credits(past.credits))
+			f.journal, cost.Duration(age), cost.Credits(past.credits))
 	}
 	j.idleIsMistake = past.finished()
 	return false, nil

@@ -53,6 +53,9 @@ func (j *Job) Run(ctx context.Context, client request.Client, watch func() func(
 func (j *Job) withAdvice(stopped error) error {
 	advice := "Run the same command to go on"
 	switch _, isHopeless := errors.AsType[hopeless](stopped); {
+	case j.journal.replacesPaid && !j.journal.saving:
+		return fmt.Errorf("%w\nNothing was bought, so %s still holds the earlier job. Run the same command to try again. "+
+			"To go past bad rows with --resume, delete that file first", stopped, j.files.journal)
 	case isHopeless:
 		return stopped
 	case strings.Contains(exit.Message(stopped), exit.PerCallFlag): // it would only buy the same cut page
