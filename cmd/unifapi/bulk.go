@@ -23,19 +23,23 @@ import (
 const manyWorkers = 1000
 
 type bulkCommand struct {
-	Path string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
-	Args []string `arg:"" optional:"" sep:"none" name:"file" help:"A .csv or .tsv with a header, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
-	Data *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file."`
+	Path       string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
+	Args       []string `arg:"" optional:"" sep:"none" name:"file" help:"An .xlsx, .csv, .tsv or .jsonl file, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
+	Data       *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file."`
+	Sheet      string   `placeholder:"NAME" help:"Read this sheet of a workbook (default: the first)."`
+	HeaderLine *int     `placeholder:"N" help:"Take line N for the header, or 0 for none (default: the line that names the columns)."`
+
 	listingFlags
 	Since string `placeholder:"DATE" help:"Follow each listing's pages, and keep the rows from this date on, such as 2026-10-01."`
 	New   bool   `help:"Add each listing's new rows to a job that has run before."`
 
-	Out       string `placeholder:"FILE" help:"Write the JSON lines here, and keep all that was bought in FILE.journal (default: standard output)."`
-	Journal   string `placeholder:"FILE" help:"Use this journal, such as that of a job with another --out."`
-	Overwrite bool   `help:"Buy a finished job again, and replace --out once that is finished."`
-	Resume    bool   `help:"Go on with the journal, however old it is and whatever became of the output."`
-	Restart   bool   `help:"Give up what the journal holds, and start anew."`
-	DryRun    bool   `help:"Check the input and tell the most that the job can cost, with no call."`
+	Out       string   `placeholder:"FILE" help:"Write an .xlsx or .csv table here, or else JSON Lines, and keep all that was bought in FILE.journal (default: standard output)."`
+	Select    []string `placeholder:"[NAME=]PATH" help:"Give a table only these columns of the data, such as followers=public_metrics.followers_count."`
+	Journal   string   `placeholder:"FILE" help:"Use this journal, such as that of a job with another --out."`
+	Overwrite bool     `help:"Buy a finished job again, and replace --out once that is finished."`
+	Resume    bool     `help:"Go on with the journal, however old it is and whatever became of the output."`
+	Restart   bool     `help:"Give up what the journal holds, and start anew."`
+	DryRun    bool     `help:"Check the input and tell the most that the job can cost, with no call."`
 	settings
 }
 
@@ -57,7 +61,7 @@ func (c *bulkCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	input, err := table.Read(inputPath, template.Columns)
+	input, err := table.Read(inputPath, table.Options{Columns: template.Columns, HeaderLine: c.HeaderLine, Sheet: c.Sheet})
 	if err != nil {
 		return err
 	}
@@ -66,11 +70,11 @@ func (c *bulkCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if line, surprising := input.HeaderEnd(); surprising {
-		note("%s: the header ends on line %d, and only the lines below it are rows", input.Name, line)
+	for _, text := range input.Notes {
+		note("%s: %s", input.Name, text)
 	}
-	if job.EmptyRows > 0 {
-		note("%v; rows with an empty cell (%d) get an error and no call", job.FirstEmpty, job.EmptyRows)
+	if job.Flawed > 0 {
+		note("%v; rows with a cell that is empty or cannot be right (%d) get an error and no call", job.FirstFlaw, job.Flawed)
 	}
 	if job.Workers() > manyWorkers {
 		debug.SetGCPercent(20)
@@ -104,15 +108,21 @@ func (c *bulkCommand) runJob(ctx context.Context, job *bulk.Job) error {
 
 // options checks the flags that the job itself reads.
 func (c *bulkCommand) options(inputPath string) (bulk.Options, error) {
-	limit, err := c.limit()
+	limit, limitErr := c.limit()
+	format, formatErr := table.FormatOf(c.Out)
+	picks, pickErr := bulk.ParsePicks(c.Select)
 	o := bulk.Options{
 		BaseURL: c.baseURL(), Input: inputPath, Out: c.Out, Journal: c.Journal, Limit: limit, Since: bulk.ParseDate(c.Since),
 		New: c.New, Overwrite: c.Overwrite, Resume: c.Resume, Restart: c.Restart,
-		DryRun: c.DryRun, Warn: func(err error) { note("%v", err) },
+		DryRun: c.DryRun, Warn: note, Format: format, Select: picks,
 	}
-	switch {
+	switch err := cmp.Or(limitErr, formatErr, pickErr); {
 	case err != nil:
 		return o, err
+	case picks != nil && format == table.JSONLines:
+		return o, exit.Usagef("--select picks the columns of a table, so --out must end in .xlsx or .csv")
+	case c.HeaderLine != nil && *c.HeaderLine < 0:
+		return o, exit.Usagef("--header-line must be 0 or more")
 	case c.Since != "" && o.Since.IsZero():
 		return o, exit.Usagef("--since takes a date such as 2026-10-01 or 2026-10-01T09:00:00+02:00, and not %q", c.Since)
 	case c.New && limit > 0:

@@ -229,13 +229,15 @@ func TestBulkRepeatsOnlyFailuresThatMayPass(t *testing.T) {
 
 func TestBulkChecksTheWholeFileFirst(t *testing.T) {
 	s := newShell(t, unifapitest.Config{})
-	for cell, cause := range map[string]string{"1.23457E+18": "rounded", "..": "not a valid path", "caf\xe9": "not Unicode"} {
+	for cell, cause := range map[string]string{"1.23457E+18": "rounded", "caf\xe9": "not Unicode"} {
 		s.write("in.csv", "id\n"+strings.Repeat("1\n", 5000)+cell)
 		s.run(exit.Usage, "bulk", "/x/users/{id}", "in.csv", "--out", "out.jsonl").said("in.csv, line 5002").said(cause)
 	}
+	s.write("in.csv", "id\n1\n..")
+	s.run(exit.Usage, "bulk", "/things/{id}", "in.csv").said("in.csv, line 3").said("not a valid path")
 	const cutIDs = "id\n12\n1234567890123450000\n1534567890123460000\n"
 	s.write("in.csv", cutIDs)
-	s.run(exit.Usage, "bulk", "/x/users/{id}", "in.csv").said("line 3").said("only zeros after 15 digits")
+	s.run(exit.Usage, "bulk", "/x/users/{id}", "in.csv").said("line 3").said("has been rounded")
 	s.write("in.csv", cutIDs+"1534567890123461234\n")
 	s.run(0, "bulk", "/x/users/{id}", "in.csv", "--dry-run")
 	s.run(exit.Usage, "bulk", "/x/users/1", "in.csv").said("no {column}")

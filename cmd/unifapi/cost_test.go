@@ -170,7 +170,7 @@ func TestHelpShowsOnlyTheCommandsOwnFlags(t *testing.T) {
 	s := newShell(t, unifapitest.Config{})
 	for name, want := range map[string]string{
 		"call":  "data all limit dry-run " + spending,
-		"bulk":  "data all limit since new out journal overwrite resume restart dry-run " + spending,
+		"bulk":  "data sheet header-line all limit since new out select journal overwrite resume restart dry-run " + spending,
 		"proxy": "listen max-wait max-callers " + spending,
 		"quota": "redis demo",
 	} {

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
 
@@ -20,15 +21,15 @@ import (
 // examples lead each command's help.
 var examples = map[string]string{
 	"": `  unifapi call /x/users/101/tweets --limit 200
-  unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
+  unifapi bulk '/x/users/by/username/{username}' leads.xlsx --out profiles.xlsx --max-credits 5000
   unifapi proxy --listen 127.0.0.1:8765
   unifapi quota
   unifapi call /x/users/by/username/ada --demo`,
 	"call": `  unifapi call /x/users/by/username/ada
   unifapi call /x/users/101/tweets --limit 200
   unifapi call /seo/keywords/ideas --data '{"keywords":["tea"]}'`,
-	"bulk": `  unifapi bulk '/x/users/by/username/{username}' leads.csv --out profiles.jsonl --max-credits 5000
-  unifapi bulk '/x/users/{id}/tweets' accounts.csv --limit 200 --dry-run
+	"bulk": `  unifapi bulk '/x/users/by/username/{username}' leads.xlsx --out profiles.xlsx --max-credits 5000
+  unifapi bulk '/x/users/{id}/tweets' profiles.xlsx --limit 200 --out posts.xlsx --dry-run
   unifapi bulk '/x/users/{id}/tweets' accounts.csv --since 2026-10-01 --out posts.jsonl
   unifapi bulk '/x/users/{id}/tweets' accounts.csv --since 2026-10-01 --out posts.jsonl --new
   unifapi bulk /tiktok/search/videos 'q={topic}' topics.txt --limit 100 --out videos.jsonl
@@ -83,11 +84,27 @@ func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	if err := checkArgs(args); err != nil {
+		return err
+	}
 	command, err := parser.Parse(flagsLast(parser.Model.Node, args))
 	if err != nil {
 		return exit.Usagef("%w; see unifapi --help", err)
 	}
 	return command.Run()
+}
+
+// checkArgs refuses what a shell has mangled. It comes before kong, which would replace bytes that are not UTF-8.
+func checkArgs(args []string) error {
+	for _, arg := range args {
+		if !utf8.ValidString(arg) {
+			return exit.Usagef("the argument %.60q is not UTF-8; set your terminal to that encoding", arg)
+		} else if strings.HasPrefix(arg, "'") {
+			return exit.Usagef("the argument %.60s starts with a quote, as cmd.exe leaves single ones in; "+
+				"use double quotes there, and --data @FILE for JSON", arg)
+		}
+	}
+	return nil
 }
 
 // flagsLast moves the flags to the end, because kong stops filling a list of arguments at a flag.

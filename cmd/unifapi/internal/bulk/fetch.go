@@ -21,9 +21,8 @@ import (
 
 // Those of the job's own types of error that it looks for.
 const (
-	cutShort  = "cut_short"
-	emptyCell = "empty_cell"
-	noDate    = "no_date"
+	cutShort = "cut_short"
+	noDate   = "no_date"
 )
 
 // These are the API's types of error that can be final.

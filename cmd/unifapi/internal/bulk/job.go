@@ -8,8 +8,7 @@ package bulk
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
+	"errors"
 	"strings"
 
 	"github.com/unifapi/unifapi"
@@ -21,11 +20,11 @@ import (
 
 // Job is a template and the table that fills it. Call [Job.Open], and then [Job.Run] once.
 type Job struct {
-	Rows       int           // all of the input's
-	Calls      int           // the distinct calls that they make
-	EmptyRows  int           // the rows that make no call, because a cell is empty
-	FirstEmpty error         // names the first of those
-	Cost       cost.Estimate // of what the journal lacks
+	Rows      int           // all of the input's
+	Calls     int           // the distinct calls that they make
+	Flawed    int           // the rows that make no call, because a cell is empty or cannot be right
+	FirstFlaw error         // names the first of those
+	Cost      cost.Estimate // of what the journal lacks
 
 	template *Template
 	input    *table.Table
@@ -54,13 +53,12 @@ type Job struct {
 	stop        context.CancelCauseFunc // for an error that every further call would get too
 }
 
-// call is a row and the request that it makes.
+// call is a row and the request that it makes. A row with a Flaw makes none.
 type call struct {
 	table.Row
 	request.Request
-	info  unifapi.RequestInfo
-	id    callID
-	empty error // if not nil, it names an empty cell, and the row makes no request
+	info unifapi.RequestInfo
+	id   callID
 }
 
 // foldedID is the same for lookups of one X username in any letter case. For other calls it is the id.
@@ -82,10 +80,10 @@ func NewJob(template *Template, input *table.Table) (*Job, error) {
 	var ids []callID               // of each row
 	err := j.eachCall(func(c call) error {
 		j.sharers, ids = append(j.sharers, 0), append(ids, c.id)
-		if c.empty != nil {
-			j.EmptyRows++
-			if j.FirstEmpty == nil {
-				j.FirstEmpty = input.ErrorAt(c.Line, c.empty)
+		if c.Flaw != nil {
+			j.Flawed++
+			if j.FirstFlaw == nil {
+				j.FirstFlaw = input.ErrorAt(c.Line, errors.New(c.Flaw.Message))
 			}
 			return nil
 		}
@@ -102,7 +100,7 @@ func NewJob(template *Template, input *table.Table) (*Job, error) {
 		return nil
 	})
 	if err != nil || len(firstRow) == 0 {
-		return nil, cmp.Or(err, j.FirstEmpty, exit.Usagef("%s has a header but no rows", input.Name))
+		return nil, cmp.Or(err, j.FirstFlaw, exit.Usagef("%s has a header but no rows", input.Name))
 	}
 	j.Rows, j.Calls = len(j.sharers), len(firstRow)
 	return j, nil
@@ -112,8 +110,8 @@ func NewJob(template *Template, input *table.Table) (*Job, error) {
 func (j *Job) eachCall(visit func(call) error) error {
 	samples := map[callID]int{}
 	return j.input.Each(func(row table.Row) error {
-		if i := slices.Index(row.Values, ""); i >= 0 {
-			return visit(call{Row: row, empty: fmt.Errorf("{%s} is empty", j.template.Columns[i].Name)})
+		if row.Flaw != nil {
+			return visit(call{Row: row})
 		}
 		r := j.template.fill(row.Values)
 		info, err := r.Inspect()
@@ -148,6 +146,9 @@ type state struct {
 
 // stateOf reads a call's state from the journal.
 func (j *Job) stateOf(c call) (state, error) {
+	if c.Flaw != nil {
+		return state{failure: &failure{Type: c.Flaw.Type, Message: c.Flaw.Message}}, nil
+	}
 	last, err := j.journal.last(c.id)
 	if err != nil || !j.template.all {
 		return stateAfter(last, nil), err

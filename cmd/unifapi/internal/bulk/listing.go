@@ -168,7 +168,8 @@ func (l *listing) eachRow(j *journal, visit func(gjson.Result) error) error {
 				if err := visit(row); err != nil {
 					return err
 				}
-				if left--; left == 0 {
+				left--
+				if left == 0 {
 					break
 				}
 			}

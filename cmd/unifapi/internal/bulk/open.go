@@ -10,6 +10,7 @@ import (
 
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/cost"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/table"
 )
 
 const (
@@ -27,14 +28,16 @@ type Options struct {
 	Journal  string    // the journal's file, or "" for the usual one
 	Stdout   io.Writer // its error is exit.ErrReaderGone if nobody reads it
 	StateDir string    // the folder for the usual journal of a job to Stdout
+	Format   table.Format
+	Select   []Pick // a table's columns of data, or nil for all
 
 	Limit int       // the most rows of each listing, or 0
 	Since time.Time // the date of the oldest row that is wanted, or zero
 
 	New, Overwrite, Resume, Restart bool
-	// DryRun changes no file, and tells Warn of a refusal in place of failing.
+	// DryRun changes no file, and warns of a refusal in place of failing.
 	DryRun bool
-	Warn   func(error)
+	Warn   func(format string, args ...any)
 }
 
 // fresh reports whether the run asks for new answers, as a scheduled one does.
@@ -62,7 +65,7 @@ func (j *Job) Open(o Options) error {
 	if err != nil && !o.DryRun {
 		return err
 	} else if err != nil {
-		o.Warn(fmt.Errorf("a real run would be refused: %w", err))
+		o.Warn("a real run would be refused: %v", err)
 	}
 	j.goal, j.wasFinished = j.chooseGoal(anew), j.journal.finished() && !anew
 	lastWrite := j.journal.lastWrite

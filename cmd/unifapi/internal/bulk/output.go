@@ -8,24 +8,42 @@ import (
 	"slices"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/unifapi/unifapi/cmd/unifapi/internal/table"
 )
 
-// writeRows writes a line for each row that has a result, in the input's order. An error of w
-// is sticky, so only the last write of each line is checked.
+// writeRows writes the output, in the input's order.
 func (j *Job) writeRows(w *bufio.Writer) error {
+	if j.options.Format == table.JSONLines {
+		return j.writeJSONLines(w)
+	}
+	return j.writeTable(w)
+}
+
+// eachResult calls visit with each row and its state, in which a call that is due has a failure.
+func (j *Job) eachResult(visit func(table.Row, state) error) error {
 	return j.eachCall(func(c call) error {
 		s, err := j.stateOf(c)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case c.empty != nil:
-			s = state{failure: &failure{Type: emptyCell, Message: c.empty.Error()}}
-		case s.due && s.failure == nil && s.held.offset == 0: // no run has got to it
-			return nil
-		case s.due && s.failure == nil:
-			s.failure = &failure{Type: "unfinished", Message: "The job stopped before it had all of the listing's rows."}
 		}
-		fmt.Fprintf(w, `{"input":%s`, inputObject(j.input.Names, c.Cells))
+		if s.due && s.failure == nil {
+			s.failure = unfinished
+		}
+		return visit(c.Row, s)
+	})
+}
+
+var unfinished = &failure{Type: "unfinished", Message: "The job stopped before it had all of this row's data."}
+
+// writeJSONLines writes a line for each row that a run has got to. An error of w is sticky, so only
+// the last write of each line is checked.
+func (j *Job) writeJSONLines(w *bufio.Writer) error {
+	return j.eachResult(func(row table.Row, s state) (err error) {
+		if s.failure == unfinished && s.held.offset == 0 {
+			return nil
+		}
+		fmt.Fprintf(w, `{"input":%s`, inputObject(j.input.Cleaned(row)))
 		if s.held.offset != 0 {
 			fmt.Fprint(w, `,"data":`)
 			err = j.writeData(w, s)

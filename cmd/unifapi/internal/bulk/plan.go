@@ -38,8 +38,11 @@ func (j *Job) Workers() int {
 // no call, and adds up the cost of the others. lastWrite is when an earlier run last wrote the journal.
 func (j *Job) survey(lastWrite time.Time) error {
 	j.turns = make([]turn, j.Rows)
-	j.tally.start(j.EmptyRows, j.options.Resume, j.wasFinished)
+	j.tally.start(j.options.Resume, j.wasFinished)
 	pick := func(c *call) (bool, error) {
+		if c.Flaw != nil {
+			j.tally.noteFlaw(c.Flaw.Type)
+		}
 		if j.sharers[c.Index] == 0 {
 			return false, nil
 		}

@@ -53,12 +53,15 @@ type tally struct {
 	outage       error
 }
 
-func (t *tally) start(emptyRows int, trusted, wasFinished bool) {
-	t.Done, t.Failed, t.failures = emptyRows, emptyRows, map[string]int{}
-	t.trusted, t.retriesCount = trusted, !trusted && !wasFinished
-	if emptyRows > 0 {
-		t.failures[emptyCell] = emptyRows
-	}
+func (t *tally) start(trusted, wasFinished bool) {
+	t.failures, t.trusted, t.retriesCount = map[string]int{}, trusted, !trusted && !wasFinished
+}
+
+// noteFlaw counts a row that makes no call.
+func (t *tally) noteFlaw(errorType string) {
+	t.Done++
+	t.Failed++
+	t.failures[errorType]++
 }
 
 // noteFound counts a call, for so many rows, as the run finds it in a journal.

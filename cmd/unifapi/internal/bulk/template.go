@@ -14,13 +14,19 @@ import (
 )
 
 var (
-	// placeholder matches {column}. A JSON object does not match, as it is empty or has quotes.
-	placeholder = regexp.MustCompile(`\{\s*([^\s{}"][^{}"]*?)\s*\}`)
+	// placeholder matches {column}, and {{column}} as Postman writes it. A JSON object does not match,
+	// as it is empty or has quotes.
+	placeholder = regexp.MustCompile(`\{\{\s*[^\s{}"][^{}"]*\}\}|\{\s*[^\s{}"][^{}"]*\}`)
 	// wantsUsername matches a column's name, or the text before a placeholder, that calls for a username.
 	wantsUsername = regexp.MustCompile(`(?i)(user[ _-]?name|screen[ _-]?name|handle)[/=":\[ ]*$`)
-	idName        = regexp.MustCompile(`(?i:^id|[ _-]id)$|[a-z](Id|ID)$`)
+	idName        = regexp.MustCompile(`(?i:(^|[ _.-])(id|pk))$|[a-z](Id|ID)$`)
 	jsonNumber    = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?$`)
 )
+
+// xValues tells what comes after each start of a path.
+var xValues = map[string]*table.XValue{
+	"x/users/by/username/": table.XUsername, "x/users/": table.XUserID, "x/tweets/": table.XPostID,
+}
 
 // Template is a request with placeholders for the cells of a row.
 type Template struct {
@@ -54,6 +60,9 @@ func NewTemplate(r request.Request, all bool) (*Template, error) {
 	for i := range t.Columns {
 		t.Columns[i].ID = true // whatever stands in a path is an id
 	}
+	if p := t.path; len(p) > 1 && (strings.HasPrefix(p[1].text, "/") || len(p) == 2 && p[1].text == "") {
+		t.Columns[0].X = xValues[strings.TrimPrefix(p[0].text, "/")]
+	}
 	asText := func(string) escaper { return func(value string) string { return value } }
 	for _, f := range r.Fields {
 		name, value := t.parse("", f.Name, asText), t.parse(f.Name, f.Value, asText)
@@ -81,8 +90,8 @@ func NewTemplate(r request.Request, all bool) (*Template, error) {
 // fieldName is that field's name.
 func (t *Template) parse(fieldName, text string, escaperAfter func(before string) escaper) (p pattern) {
 	done := 0
-	for _, at := range placeholder.FindAllStringSubmatchIndex(text, -1) {
-		name, before := text[at[2]:at[3]], text[:at[0]]
+	for _, at := range placeholder.FindAllStringIndex(text, -1) {
+		name, before := strings.TrimSpace(strings.Trim(text[at[0]:at[1]], "{}")), text[:at[0]]
 		i := slices.IndexFunc(t.Columns, func(c table.Column) bool { return table.SameName(c.Name, name) })
 		if i < 0 {
 			i, t.Columns = len(t.Columns), append(t.Columns, table.Column{Name: name, ID: idName.MatchString(name)})

@@ -10,9 +10,9 @@ import (
 
 func TestTemplateTellsWhatItsColumnsHold(t *testing.T) {
 	for target, want := range map[string][]table.Column{
-		"/x/tweets/{tweet}":           {{Name: "tweet", ID: true}}, // any column in a path holds ids
+		"/x/tweets/{tweet}":           {{Name: "tweet", ID: true, X: table.XPostID}}, // any column in a path holds ids
 		"/a/{id}/{username}":          {{Name: "id", ID: true}, {Name: "username", ID: true, Username: true}},
-		"/x/users/by/username/{who}":  {{Name: "who", ID: true, Username: true}},
+		"/x/users/by/username/{who}":  {{Name: "who", ID: true, Username: true, X: table.XUsername}},
 		"/a?q={topic}&of={author_id}": {{Name: "topic"}, {Name: "author_id", ID: true}},
 		"/a?q={who}&handle={ WHO }":   {{Name: "who", Username: true}},
 	} {

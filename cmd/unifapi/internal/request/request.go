@@ -10,6 +10,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -20,6 +21,8 @@ import (
 // ErrNoListing says that --all was given for an operation that has no pages.
 var ErrNoListing = errors.New(
 	"--all is for listings, as are --limit, --since and --new, and this operation does not give one")
+
+var windowsPath = regexp.MustCompile(`^[A-Za-z]:[/\\]`)
 
 // Request is a GET, or a POST if Body is not nil.
 type Request struct {
@@ -33,7 +36,13 @@ type Field struct{ Name, Value string }
 
 // Parse returns the GET for a target such as /a?b=c. Each of args adds a field, as name=value.
 func Parse(target string, args []string) (Request, error) {
-	if strings.Contains(target, "://") && !strings.HasPrefix(target, "/") {
+	switch {
+	case windowsPath.MatchString(target):
+		return Request{}, exit.Usagef("the path is %.80s, as Git Bash rewrites one that starts with a slash; "+
+			"leave that slash out, or set MSYS_NO_PATHCONV=1", target)
+	case strings.HasPrefix(target, `"`):
+		return Request{}, exit.Usagef("the path %.80s starts with a quote; give it without", target)
+	case strings.Contains(target, "://") && !strings.HasPrefix(target, "/"):
 		return Request{}, exit.Usagef(
 			"give a path such as /x/users/101, and not a whole URL; the rest comes from UNIFAPI_BASE_URL")
 	}

@@ -2,8 +2,10 @@ package table
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -23,68 +25,103 @@ var (
 // Column is a column that a table must have.
 type Column struct {
 	Name     string
-	Username bool // an @ before a value is dropped
-	ID       bool // a value that a spreadsheet has formatted as a number is refused
+	Username bool    // an @ before a value is dropped, and so are quotes around it
+	ID       bool    // a value that a spreadsheet has formatted as a number is refused, and quotes are dropped
+	X        *XValue // if not nil, what each value must be
 }
 
-// clean returns a trimmed cell as its call needs it.
-func (c Column) clean(cell string) (string, error) {
-	if strings.HasPrefix(cell, "=") || strings.HasPrefix(cell, "'") {
-		cell = keptAsText.ReplaceAllString(cell, "$1$2")
+// clean returns a cell as its call needs it. A flaw keeps only this row from making a call. An
+// error is damage that other rows may have too, unseen.
+func (c Column) clean(cell string) (value string, flaw *Flaw, err error) {
+	value = trim(cell)
+	if strings.HasPrefix(value, "=") || strings.HasPrefix(value, "'") {
+		value = keptAsText.ReplaceAllString(value, "$1$2")
+	}
+	if (c.ID || c.Username) && len(value) > 1 && value[0] == '"' && value[len(value)-1] == '"' {
+		value = trim(value[1 : len(value)-1])
 	}
 	if c.Username {
-		cell = trim(strings.TrimPrefix(strings.TrimPrefix(cell, "'@"), "@")) // Excel needs the ' to take @ as text
+		value = trim(strings.TrimPrefix(strings.TrimPrefix(value, "'@"), "@")) // Excel needs the ' to take @ as text
 	}
-	switch {
-	case strings.ContainsRune(cell, unicode.ReplacementChar):
-		return "", fmt.Errorf(`{%s} is %q, in which a letter was lost; `+
-			`get the file again from its source, as "CSV UTF-8"`, c.Name, cell)
-	case slices.Contains(formulaErrors, cell):
-		return "", fmt.Errorf("{%s} is %s, the error of a spreadsheet's formula; correct or empty the cell", c.Name, cell)
-	case cell == "" || cell[0] < '0' || cell[0] > '9':
-	case rounded.MatchString(cell):
-		return "", fmt.Errorf("{%s} is %s, a number that a spreadsheet has rounded; %s", c.Name, cell, getAgain)
-	case formattedID.MatchString(cell) && c.ID:
-		return "", fmt.Errorf("{%s} is %s, an id that a spreadsheet has formatted as a number; "+
-			"format the column as text", c.Name, cell)
+	if value == "" {
+		return "", &Flaw{"empty_cell", fmt.Sprintf("{%s} is empty", c.Name)}, nil
 	}
-	return cell, nil
+	if damage := c.damage(value); damage != "" {
+		return "", nil, fmt.Errorf("{%s} is %.60s, %s", c.Name, strings.Join(strings.Fields(value), " "), damage)
+	}
+	if c.X != nil {
+		var ok bool
+		if value, ok = c.X.extract(value); !ok {
+			flaw = &Flaw{"invalid_cell", fmt.Sprintf("{%s} is %.60q, and not %s", c.Name, value, c.X.what)}
+		}
+	}
+	return value, flaw, nil
 }
 
-// longIDs finds a column of ids that a spreadsheet has cut to its 15 digits and filled up with
-// zeros. One real id may end so, but not all of several.
-type longIDs struct {
-	first           string // the first id that ends in such zeros
-	line            int    // where that is
-	several, intact bool   // whether another id ends so too, and whether one does not
+// damage tells what a spreadsheet or a conversion has done to a value, if anything.
+func (c Column) damage(value string) string {
+	switch {
+	case strings.ContainsAny(value, "\uFFFD\x00"):
+		return `in which a letter was lost; get the file again from its source, as "CSV UTF-8"`
+	case slices.Contains(formulaErrors, value):
+		return "the error of a spreadsheet's formula; correct or empty the cell"
+	case value[0] < '0' || value[0] > '9':
+	case rounded.MatchString(value):
+		return "a number that a spreadsheet has rounded; " + getAgain
+	case formattedID.MatchString(value) && c.ID:
+		return "an id that a spreadsheet has formatted as a number; format the column as text"
+	}
+	return ""
 }
+
+// longIDs finds a column of ids that some tool has rounded. One real id may look rounded, but not
+// all of several.
+type longIDs struct {
+	first string // the first id that looks rounded
+	line  int    // where that is
+	// odds is how unlikely it is that the ids so far all look rounded by chance, as a power of ten.
+	odds            float64
+	several, intact bool // whether another id looks so too, and whether one does not
+}
+
+const (
+	// longID is how many digits an id must have, to be too long for a spreadsheet or a float64 to hold.
+	longID = 17
+	// maxOdds of 1 in 10,000 are those of two ids that each end in two zeros.
+	maxOdds = 4
+)
 
 func (l *longIDs) add(value string, line int) {
-	switch {
-	case len(value) < 18 || strings.Trim(value, "0123456789") != "":
-	case strings.Trim(value[15:], "0") != "":
-		l.intact = true
-	case l.first == "":
-		l.first, l.line = value, line
-	case value != l.first:
-		l.several = true
+	if l.intact || len(value) < longID || value == l.first || !digits.MatchString(value) {
+		return
 	}
+	odds := roundedOdds(value)
+	l.odds, l.intact, l.several = l.odds+odds, odds == 0, l.first != ""
+	if l.first == "" {
+		l.first, l.line = value, line
+	}
+}
+
+// roundedOdds returns how unlikely a real id is to look as rounded as this one, as a power of ten.
+// A tool fills an id's lost digits with zeros, or prints the float64 that is nearest to it.
+func roundedOdds(id string) float64 {
+	zeros := float64(len(id) - len(strings.TrimRight(id, "0")))
+	nearest, _ := strconv.ParseFloat(id, 64)
+	switch {
+	case strconv.FormatFloat(nearest, 'f', 0, 64) != id:
+		return zeros
+	case math.Mod(nearest, 1<<12) == 0: // X's ids end in a counter of 12 bits, which is often 0
+		return max(zeros, 0.1)
+	}
+	return max(zeros, math.Log10(math.Nextafter(nearest, math.Inf(1))-nearest))
 }
 
 func (l *longIDs) check(c Column) error {
-	if l.intact || !l.several || !c.ID {
+	if l.intact || !l.several || l.odds < maxOdds || !c.ID {
 		return nil
 	}
-	return fmt.Errorf("{%s} is %s, and like every long id in its column has only zeros after 15 digits, "+
-		"as a spreadsheet leaves them; %s", c.Name, l.first, getAgain)
-}
-
-// SameName reports whether two column names are equal, but for case and the space around them.
-func SameName(a, b string) bool { return strings.EqualFold(trim(a), trim(b)) }
-
-// indexOfName returns the index of the first cell that holds name, or -1.
-func indexOfName(cells []string, name string) int {
-	return slices.IndexFunc(cells, func(cell string) bool { return SameName(cell, name) })
+	return errorAt(l.line, "{%s} is %s, and like every long id in its column has been rounded, "+
+		"as a spreadsheet or another tool leaves them; %s", c.Name, l.first, getAgain)
 }
 
 // trim drops the space around a cell, and the invisible marks that come with pasting.

@@ -20,7 +20,7 @@ func readValues(t *testing.T, name, text string, columns ...Column) (string, err
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	input, err := Read(file, columns)
+	input, err := Read(file, Options{Columns: columns})
 	if err != nil {
 		return "", err
 	}
@@ -78,7 +78,7 @@ func TestPlainLists(t *testing.T) {
 		"\"q\"\n\"tea\"\n":                       "tea",
 		"q\n\"Paris, France\"\n\"exact phrase\"": "Paris, France|\"exact phrase\"",
 	} {
-		if got, err := readValues(t, "list.txt", text, Column{Name: "q", ID: true}); err != nil || got != want {
+		if got, err := readValues(t, "list.txt", text, Column{Name: "q"}); err != nil || got != want {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
 		}
 	}
@@ -112,7 +112,7 @@ func TestBadInputNamesTheLineAndTheCause(t *testing.T) {
 		{"a.csv", "city,id\nParis, France,1\n", "line 2: it has 3 cells"},
 		{"a.csv", "id,bio\n1,\"open\n2,x\n", "line 2: a quote is not closed"},
 		{"a.csv", "id,size,bio\n1,5\" nail,\"open\n2,x,y\n", "line 2: a quote is not closed"},
-		{"a.csv", "id\n" + strings.Repeat("1", maxLine+1), "line 2: the line is over 1 MiB"},
+		{"a.csv", "id\n" + strings.Repeat("1", maxRow+1), "line 2: the line is over 1 MiB"},
 	} {
 		got, err := readValues(t, c.name, c.text, idColumn)
 		if err == nil || !strings.Contains(err.Error(), c.want) || exit.Status(err) != exit.Usage {
