@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -29,6 +30,9 @@ var bulkJobs = []struct {
 		d.writeLeads(rows)
 		return profilesJob, rows
 	}},
+	{"csv", inFormat(".csv", "{username}")},
+	{"xlsx", inFormat(".xlsx", "{username}")},
+	{"jsonl", inFormat(".jsonl", "{input.username}")},
 	{"resumed", func(d *bulkDir, rows int) ([]string, int) { // nine rows in ten are done
 		d.writeLeads(rows)
 		d.server.SetCredits(rows * 9 / 10)
@@ -60,16 +64,25 @@ var bulkJobs = []struct {
 	}},
 }
 
+// inFormat is a fresh job that reads an earlier job's output, and writes the same format.
+func inFormat(extension, placeholder string) func(*bulkDir, int) ([]string, int) {
+	return func(d *bulkDir, rows int) ([]string, int) {
+		d.writeLeads(rows)
+		d.run(0, "bulk", "/x/users/by/username/{username}", "leads.csv", "--out", "in"+extension)
+		return []string{"bulk", "/x/users/by/username/" + placeholder, "in" + extension, "--out", "out" + extension}, rows
+	}
+}
+
 var (
 	profilesJob = []string{"bulk", "/x/users/by/username/{username}", "leads.csv", "--out", "out.jsonl"}
 	postsJob    = []string{"bulk", "/x/users/{id}/tweets", "leads.csv", "--out", "out.jsonl"}
 )
 
 // BenchmarkBulk runs the built command against a loopback server in this process whose quota does
-// not bind. It fails if a run needs 200 MiB, or if a row of the large job takes twice as long as one
-// of the small job. It takes a few minutes, and new-listings alone half an hour:
+// not bind. It fails if a run needs 200 MiB (500 with workbooks), or if a row of the large job takes
+// twice as long as one of the small job. It takes about 20 minutes:
 //
-//	go test -run - -bench 'Bulk/(fresh|resumed|edited|new)$' -benchtime 1x
+//	go test -run - -bench Bulk -benchtime 1x -timeout 1h
 func BenchmarkBulk(b *testing.B) {
 	program := buildCommand(b)
 	for _, job := range bulkJobs {
@@ -88,7 +101,9 @@ func BenchmarkBulk(b *testing.B) {
 					if charged := d.server.Counts().Charged - before; charged != credits {
 						b.Fatalf("it cost %d credits, want %d", charged, credits)
 					}
-					d.wantRecords(rows)
+					if slices.Contains(args, "out.jsonl") {
+						d.wantRecords(rows)
+					}
 					b.StartTimer()
 				}
 				perRow := b.Elapsed() / time.Duration(b.N*rows)
@@ -97,7 +112,7 @@ func BenchmarkBulk(b *testing.B) {
 				}
 				b.ReportMetric(perRow.Seconds()*1e6, "µs/row")
 				b.ReportMetric(peakMiB, "peak-MiB")
-				if peakMiB >= 200 || perRow > 2*smallPerRow {
+				if peakMiB >= 500 || peakMiB >= 200 && job.name != "xlsx" || perRow > 2*smallPerRow {
 					b.Errorf("the peak is %.0f MiB, and a row takes %v against %v in the small job", peakMiB, perRow, smallPerRow)
 				}
 			})
