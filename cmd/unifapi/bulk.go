@@ -61,7 +61,8 @@ func (c *bulkCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	input, err := table.Read(inputPath, table.Options{Columns: template.Columns, HeaderLine: c.HeaderLine, Sheet: c.Sheet})
+	input, err := table.Read(ctx, inputPath,
+		table.Options{Columns: template.Columns, HeaderLine: c.HeaderLine, Sheet: c.Sheet})
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func TestTheColumnsAndLinesOfATable(t *testing.T) {
 		want        []string
 	}{
 		"input as it was": {"Z,KEY,A\n 007 , a ,@ada\n,c\n", `{"z1":1,"m":{"n":{"o":true}},"b":null}`, "", []string{
-			"Z,KEY,A,z1,m.n.o,b,error", `" 007 "," a ",'@ada,1,true,,`, ",c,,,,,404 not_found: Gone.",
+			"Z,KEY,A,z1,m.n.o,b,error", ` 007 , a ,'@ada,1,true,,`, ",c,,,,,404 not_found: Gone.",
 		}},
 		"columns from all rows": {"key\na\nb\n", `{"x":1}`, `{"y":2,"x":3}`, []string{
 			"key,x,y,error", "a,1,,", "b,3,2,",

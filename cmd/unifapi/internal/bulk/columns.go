@@ -111,7 +111,9 @@ func (j *Job) allColumns() (dataColumns, error) {
 
 // pickedColumns returns the columns of --select. Their values func takes each path that it finds out of missing.
 func pickedColumns(picks []Pick, missing map[string]bool) (c dataColumns) {
-	var queries [][]string // what each path can mean, in gjson's syntax
+	// A path can mean three things, in gjson's syntax: nested names, one name with dots in it, and the
+	// name of a column that got the prefix "data.".
+	var queries [][]string
 	for _, p := range picks {
 		c.names, c.paths, missing[p.Path] = append(c.names, p.Name), append(c.paths, p.Path), true
 		nested := strings.ReplaceAll(gjson.Escape(p.Path), `\.`, ".")
@@ -143,10 +145,12 @@ func (j *Job) writeTable(w *bufio.Writer) (err error) {
 	if o.Select == nil {
 		columns, err = j.allColumns()
 	}
-	if rows := j.tableRows(columns); err == nil && o.Format == table.CSV {
-		err = table.WriteCSV(w, rows)
-	} else if err == nil {
-		loss, err = table.WriteWorkbook(w, rows)
+	switch {
+	case err != nil:
+	case o.Format == table.CSV:
+		err = table.WriteCSV(w, j.tableRows(columns))
+	default:
+		loss, err = table.WriteWorkbook(w, j.tableRows(columns))
 	}
 
 	again := func(extension string) string {

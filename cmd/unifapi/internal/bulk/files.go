@@ -45,12 +45,12 @@ func newFiles(o Options, id identity, inputHash string) *files {
 
 // name is what the journal calls the output: its path from the journal's folder, or "-" for standard output.
 func (f *files) name() string {
-	out, _ := filepath.Abs(f.out)
-	dir, _ := filepath.Abs(filepath.Dir(f.journal))
-	name, _ := filepath.Rel(dir, out)
 	if f.out == "" {
 		return "-"
 	}
+	out, _ := filepath.Abs(f.out)
+	dir, _ := filepath.Abs(filepath.Dir(f.journal))
+	name, _ := filepath.Rel(dir, out)
 	return cmp.Or(name, out)
 }
 

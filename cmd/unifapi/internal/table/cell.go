@@ -86,7 +86,7 @@ type longIDs struct {
 
 const (
 	// longID is how many digits an id must have, to be too long for a spreadsheet or a float64 to hold.
-	longID = 17
+	longID = 16
 	// maxOdds of 1 in 10,000 are those of two ids that each end in two zeros.
 	maxOdds = 4
 )

@@ -71,6 +71,11 @@ func (t *Table) findHeader(first []candidate, mayBeList bool) (header candidate,
 		}
 	}
 	if header.number > top.number && t.options.HeaderLine == nil {
+		justAbove := func(c candidate) bool { return c.number == header.number-1 }
+		if mayBeList && len(header.cells) == 1 && slices.ContainsFunc(first, justAbove) {
+			return header, errorAt(header.number, "%s could be the header or a value of the list; "+
+				"name the header with --header-line, or pass 0 for none", few(header.cells))
+		}
 		t.Notes = append(t.Notes, fmt.Sprintf("the header is line %d, and only the lines below it are rows", header.number))
 	}
 	if header.number > 0 {
@@ -106,6 +111,9 @@ func (t *Table) useHeader(header candidate) error {
 			return errorAt(header.number, "two columns are named %q", column.Name)
 		}
 		t.positions = append(t.positions, at)
+		if column.X == XUserID || column.X == XPostID {
+			t.rival = indexOfName(t.Names, "data."+column.Name)
+		}
 	}
 	return nil
 }

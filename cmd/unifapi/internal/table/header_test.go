@@ -41,7 +41,7 @@ func TestTwoPossibleHeadersAreRefusedUntilOneIsNamed(t *testing.T) {
 func TestTheHeaderIsTheLineThatNamesTheColumns(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, text string }{
-		{"title.txt", "Title\nid\n1\n2\n"},
+		{"title.txt", "Title\n\nid\n1\n2\n"},
 		{"line 21.csv", strings.Repeat("Title\n", 20) + "id,n\n1,x\n2,y\n"},
 		{"empty lines.csv", strings.Repeat(",\n", 30) + "id,n\n1,x\n2,y\n"},
 		{"none.csv", "1\n2\n"},
@@ -64,6 +64,7 @@ func TestATableWithNoUsableHeaderIsRefused(t *testing.T) {
 		want       string
 	}{
 		{"a.csv", deep, nil, `there is no column "id"`},
+		{"list.txt", "1\n2\nid\n3\n", nil, "could be the header or a value"},
 		{"a.csv", "name\nada\n", nil, "--header-line 0"},
 		{"PowerShell.txt", "\nId Name\n-- ----\n 1 Ada\n", nil, `there is no column "id"`},
 		{"a.csv", "Title\nid\n1\n", new(1), `line 1: there is no column "id"`},

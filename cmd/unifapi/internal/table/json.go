@@ -64,7 +64,8 @@ func (p *Paths) column(path string) int {
 			p.index = map[string]int{}
 		}
 		path = strings.Clone(path) // it would keep a whole line in memory
-		at, p.index[path], p.Names = len(p.Names), len(p.Names), append(p.Names, path)
+		at = len(p.Names)
+		p.index[path], p.Names = at, append(p.Names, path)
 	}
 	return at
 }
@@ -95,9 +96,10 @@ func (t *Table) readJSONLines(in io.Reader) error {
 			if err != nil {
 				return lineError{err, line}
 			}
-			for ; len(t.Names) < len(paths.Names); t.Names = paths.Names[:len(t.Names)+1] {
-				t.placeColumn(len(t.Names), paths.Names[len(t.Names)])
+			for at := len(t.Names); at < len(paths.Names); at++ {
+				t.placeColumn(at, paths.Names[at])
 			}
+			t.Names = paths.Names
 			cells := make([]string, len(values))
 			for i, value := range values {
 				cells[i] = Text(value)

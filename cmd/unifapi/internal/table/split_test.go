@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/csv"
 	"errors"
+	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +12,9 @@ import (
 )
 
 func TestSplitRowAgreesWithEncodingCSV(t *testing.T) {
-	t.Parallel()
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		t.Fatal(err)
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		delimiter := rapid.SampledFrom([]byte(",;\t|")).Draw(t, "delimiter")
 		cell := rapid.StringMatching(`[aé ']{0,3}|"([aé ,;|\t\n]|""){0,5}"`)

@@ -7,6 +7,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/gob"
 	"errors"
@@ -35,7 +36,9 @@ type Table struct {
 	options   Options
 	positions []int // of the wanted columns, in Names
 	hasHeader bool
-	file      *os.File // holds the rows
+	// rival is the column data.NAME, if the wanted column NAME is of X's ids and there is one, or else -1.
+	rival int
+	file  *os.File // holds the rows
 	// These are for adding rows.
 	encoder       *gob.Encoder
 	rows, repeats int
@@ -64,20 +67,20 @@ type Row struct {
 type Flaw struct{ Type, Message string }
 
 // Read checks and copies a file, or standard input for "-". The caller must close the table.
-func Read(path string, options Options) (*Table, error) {
+func Read(ctx context.Context, path string, options Options) (*Table, error) {
 	source, err := Open(path)
 	if err != nil {
 		return nil, exit.Usagef("%w", err)
 	}
 	defer source.Close()
-	t := &Table{Name: path, options: options, ids: make([]longIDs, len(options.Columns))}
+	t := &Table{Name: path, options: options, rival: -1, ids: make([]longIDs, len(options.Columns))}
 	if path == "-" {
 		t.Name = "standard input"
 	}
 	if t.file, err = createScratch(); err != nil {
 		return nil, err
 	}
-	if err := t.load(source); err != nil {
+	if err := t.load(ctx, source); err != nil {
 		t.Close()
 		return nil, exit.Usagef("%s%w", t.Name, err)
 	}
@@ -99,7 +102,7 @@ func (t *Table) Close() {
 }
 
 // load adds source's rows. The text of its error follows the input's name.
-func (t *Table) load(source io.Reader) error {
+func (t *Table) load(ctx context.Context, source io.Reader) error {
 	hash, out := sha256.New(), bufio.NewWriterSize(t.file, 64<<10)
 	in := bufio.NewReader(io.TeeReader(source, hash))
 	t.encoder = gob.NewEncoder(out)
@@ -107,7 +110,7 @@ func (t *Table) load(source io.Reader) error {
 	var err error
 	switch {
 	case bytes.Equal(start, []byte("PK\x03\x04")):
-		err = t.readWorkbook(in)
+		err = t.readWorkbook(ctx, in)
 	case bytes.Equal(start, []byte("\xd0\xcf\x11\xe0")):
 		err = errors.New("it is an old .xls workbook, or has a password; save it as .xlsx, with none")
 	case t.options.Sheet != "":
@@ -162,31 +165,33 @@ var underline = regexp.MustCompile(`^[\s|:+]*-[-\s|:+]*$`)
 
 // addBelowHeader adds a line of a table, unless it is empty, or underlines or repeats the header.
 func (t *Table) addBelowHeader(line int, cells []string) error {
-	cells = withoutEmptyEnd(cells)
-	notAName := func(cell string) bool { return trim(cell) == "" || indexOfName(t.Names, cell) < 0 }
+	all, cells := cells[:min(len(cells), len(t.Names))], withoutEmptyEnd(cells)
+	isValue := func(cell string) bool { return trim(cell) == "" || indexOfName(t.Names, cell) < 0 }
 	switch {
 	case len(cells) == 0, t.hasHeader && t.rows == 0 && underline.MatchString(strings.Join(cells, "")):
 		return nil
 	case t.hasHeader && sameHeader(cells, t.Names): // as in files that were joined
 		t.repeats++
 		return nil
-	case len(cells) > 1 && !slices.ContainsFunc(cells, notAName) && !SameName(cells[0], cells[1]):
+	case len(cells) > 1 && !slices.ContainsFunc(cells, isValue) && !SameName(cells[0], cells[1]):
 		return errorAt(line, "it is a header with its columns in another order; put each table in a file of its own")
 	}
-	return t.add(line, cells)
+	return t.add(line, all)
 }
 
 // add checks a row and adds it to the copy.
 func (t *Table) add(line int, cells []string) error {
 	r := Row{Index: t.rows, Line: line, Cells: cells, Values: make([]string, len(t.positions))}
 	for i, at := range t.positions {
-		cell := ""
-		if at < len(cells) {
-			cell = cells[at]
-		}
-		value, flaw, err := t.options.Columns[i].clean(cell)
+		column := t.options.Columns[i]
+		value, flaw, err := column.clean(cellAt(cells, at))
 		if err != nil {
 			return lineError{err, line}
+		}
+		// An earlier job's table has its input's id under this name, and X's under the other.
+		if other := cellAt(cells, t.rival); column.X != nil && other != "" && value != "" && other != value {
+			return errorAt(line, "{%s} is %.30s, but the column %q has %.30s; name that one in the path, or else rename it",
+				column.Name, value, t.Names[t.rival], other)
 		}
 		r.Values[i], r.Flaw = value, cmp.Or(r.Flaw, flaw)
 		t.ids[i].add(value, line)
@@ -222,6 +227,14 @@ func (t *Table) Cleaned(r Row) (names, cells []string) {
 		names[at], cells[at] = t.options.Columns[i].Name, r.Values[i]
 	}
 	return names, cells
+}
+
+// cellAt returns a row's cell, or "" if it has none there.
+func cellAt(cells []string, at int) string {
+	if at < 0 || at >= len(cells) {
+		return ""
+	}
+	return cells[at]
 }
 
 func withoutEmptyEnd(cells []string) []string {

@@ -21,7 +21,7 @@ func readRows(t *testing.T, name, text string, options Options) (rows []Row, err
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	input, err := Read(file, options)
+	input, err := Read(t.Context(), file, options)
 	if err != nil {
 		return nil, err
 	}

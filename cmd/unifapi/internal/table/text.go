@@ -18,6 +18,8 @@ const (
 	headSize = 1 << 20  // the header must end within so many
 )
 
+var errLongRow = errors.New("the row is over 64 MiB")
+
 // readText adds the rows of a table in text, a plain list or JSON Lines.
 func (t *Table) readText(source io.Reader) error {
 	in := bufio.NewReaderSize(source, headSize)
@@ -52,7 +54,9 @@ func (t *Table) readText(source io.Reader) error {
 	allQuoted := header.number > 0 && bytes.HasSuffix(bytes.TrimSpace(head[:header.end]), []byte(`"`))
 	_, _ = in.Discard(header.end) // it has been peeked at
 	return scanRows(in, header.delimiter, max(header.below, 1), func(line int, cells []string) error {
-		if isList && t.hasHeader {
+		if !isList {
+			cells = withoutGuards(cells)
+		} else if t.hasHeader {
 			cells[0] = listValue(cells[0], allQuoted)
 		}
 		if used := len(withoutEmptyEnd(cells)); used > len(t.Names) {
@@ -62,7 +66,7 @@ func (t *Table) readText(source io.Reader) error {
 		if header.delimiter == '\t' && slices.ContainsFunc(cells, t.mayHideRow) {
 			return errorAt(line, "a quoted cell runs over lines that may be rows; remove the stray quote, or use CSV")
 		}
-		return t.addBelowHeader(line, withoutGuards(cells))
+		return t.addBelowHeader(line, cells)
 	})
 }
 
@@ -82,7 +86,7 @@ func scanRows(in io.Reader, delimiter byte, line int, visit func(line int, cells
 		case len(text) == 0 || errors.Is(err, errNeedMore):
 			return 0, nil, nil
 		case length == maxRow:
-			return 0, nil, errors.New("the row is over 64 MiB")
+			return 0, nil, errLongRow
 		}
 		return length, text[:length], err
 	})

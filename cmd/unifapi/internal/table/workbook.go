@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,27 +15,21 @@ import (
 	"github.com/xuri/excelize/v2"
 )
 
-// The limits on a workbook. Its file and the parts that are no cells are held in memory, and its
-// sheets and their text are unzipped to temporary files.
-const (
-	maxWorkbook = 256 << 20
-	maxSheets   = 4 << 30
-	maxText     = 256 << 20
-	maxOther    = 64 << 20
-	// inMemory is the size of the largest sheet, or of its text, that is not unzipped to a file.
-	inMemory = 1 << 20
-)
-
 // dateMark starts the text of a date cell. It is a character for private use, which no text starts with.
 const dateMark = "\uF8F1"
 
 // readWorkbook adds the rows of one sheet.
-func (t *Table) readWorkbook(in io.Reader) error {
-	book, err := openWorkbook(in)
+func (t *Table) readWorkbook(ctx context.Context, in io.Reader) error {
+	book, err := openWorkbook(ctx, in)
 	if err != nil {
 		return err
 	}
 	defer book.Close()
+	err = t.readSheet(ctx, book)
+	return cmp.Or(checkScratchSpace(), err)
+}
+
+func (t *Table) readSheet(ctx context.Context, book workbook) error {
 	sheets := book.GetSheetList()
 	sheet := t.options.Sheet
 	if sheet == "" {
@@ -51,11 +46,11 @@ func (t *Table) readWorkbook(in io.Reader) error {
 	}
 
 	var first []candidate
-	err = eachSheetRow(book, sheet, func(number int, cells []string) error {
+	err := eachSheetRow(ctx, book, sheet, func(number int, cells []string) error {
 		if !t.wantsCandidate(number, len(first)) {
 			return io.EOF
 		}
-		first = append(first, candidate{number: number, cells: cells})
+		first = append(first, candidate{number: number, cells: withoutEmptyEnd(cells)})
 		return nil
 	})
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -65,86 +60,85 @@ func (t *Table) readWorkbook(in io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return eachSheetRow(book, sheet, func(number int, cells []string) error {
+	return eachSheetRow(ctx, book, sheet, func(number int, cells []string) error {
 		if number <= header.number {
 			return nil
 		}
 		// A cell cannot have slipped out of its column, so one beyond the header is in a column with no name.
-		t.Names = append(t.Names, make([]string, max(len(cells)-len(t.Names), 0))...)
+		t.Names = append(t.Names, make([]string, max(len(withoutEmptyEnd(cells))-len(t.Names), 0))...)
+		for i, at := range t.positions {
+			if cell, column := cellAt(cells, at), t.options.Columns[i]; column.ID && book.longNumbers[cell] {
+				return errorAt(number, "{%s} is %s, a number that a spreadsheet has rounded; %s", column.Name, cell, getAgain)
+			}
+		}
 		return t.addBelowHeader(number, cells)
 	})
 }
 
-func openWorkbook(in io.Reader) (*excelize.File, error) {
+// workbook is an open workbook.
+type workbook struct {
+	*excelize.File
+	// longNumbers holds whole numbers of over 15 digits that cells have, which excelize gives as it does text.
+	longNumbers map[string]bool
+}
+
+func openWorkbook(ctx context.Context, in io.Reader) (book workbook, err error) {
 	file, err := io.ReadAll(io.LimitReader(in, maxWorkbook+1))
 	if err != nil || len(file) > maxWorkbook {
-		return nil, cmp.Or(err, errors.New("the workbook is over 256 MiB; save the sheet as CSV"))
+		return book, cmp.Or(err, errors.New("the workbook is over 256 MiB; save the sheet as CSV"))
 	}
 	archive, err := zip.NewReader(bytes.NewReader(file), int64(len(file)))
 	if err != nil {
-		return nil, fmt.Errorf("the workbook is damaged: %w", err)
+		return book, fmt.Errorf("the workbook is damaged: %w", err)
 	}
-	if err := checkUnzipped(archive); err != nil {
-		return nil, err
+	book.longNumbers = map[string]bool{}
+	if err := checkWorkbook(ctx, archive, book.longNumbers); err != nil {
+		return book, err
 	}
-	book, err := excelize.OpenReader(bytes.NewReader(file), excelize.Options{
+	book.File, err = excelize.OpenReader(bytes.NewReader(file), excelize.Options{
 		UnzipXMLSizeLimit: inMemory, ShortDatePattern: `"` + dateMark + `"yyyy-mm-dd"T"hh:mm:ss`,
 	})
 	if err == nil && len(book.GetSheetList()) > 0 {
-		showValues(book)
+		showValues(book.File)
 		return book, nil
 	}
-	if book != nil {
+	if book.File != nil {
 		_ = book.Close()
 	}
-	return nil, fmt.Errorf("it cannot be read as an .xlsx workbook (%w); save it as one", cmp.Or(err, errors.New("no sheet")))
+	return book, fmt.Errorf("it cannot be read as an .xlsx workbook (%w); save it as one", cmp.Or(err, errors.New("no sheet")))
 }
 
-// checkUnzipped refuses a workbook that is too large unzipped. No part can be larger than it says.
-func checkUnzipped(archive *zip.Reader) error {
-	var sheets, text, other float64
-	for _, part := range archive.File {
-		switch name, size := strings.ToLower(part.Name), float64(part.UncompressedSize64); {
-		case name == "xl/sharedstrings.xml":
-			text += size
-		case strings.HasPrefix(name, "xl/worksheets/sheet") && size > inMemory:
-			sheets += size
-		default:
-			other += size
-		}
-	}
-	if sheets > maxSheets || text > maxText || other > maxOther {
-		return errors.New("unzipped, the workbook has over 4 GiB of sheets, 256 MiB of text or 64 MiB of " +
-			"pictures and the rest; save the sheet as CSV")
-	}
-	return nil
-}
+var (
+	// dateCode matches what stands for a part of a date in a number format, once notDateCode is taken out.
+	dateCode    = regexp.MustCompile(`(?i)[ydh]|mmm`)
+	notDateCode = regexp.MustCompile(`(?i)"[^"]*"|\[[^\]]*\]|[\\_*].`)
+	// dayZero matches the date of a cell that has only a time.
+	dayZero = regexp.MustCompile(`^(1899-12-3.|1900-01-00|1904-01-01)T`)
+)
 
-// notDateCode matches the parts of a number format whose letters do not stand for parts of a date.
-var notDateCode = regexp.MustCompile(`(?i)"[^"]*"|\[[^\]]*\]|[\\_*].|general|am/pm`)
+// shortDate leaves out the part of an ISO date and time that the cell does not have.
+func shortDate(date string) string {
+	return strings.TrimSuffix(dayZero.ReplaceAllString(date, ""), "T00:00:00")
+}
 
 // showValues changes the workbook's number formats in memory, as excelize gives a cell as it is shown.
-// A date then shows in ISO form, a time of day as 09:30:00, and any other number as its value.
+// A date or a time then shows in ISO form, and any other number as its value.
 func showValues(book *excelize.File) {
-	const isoDate, timeOfDay, none = 14, 21, -1 // the first has Options.ShortDatePattern
+	const (
+		isoDate = 14 // excelize shows this format by Options.ShortDatePattern
+		none    = -1
+	)
 	styles, formats := book.Styles, map[int]int{}
-	for _, ids := range [][2]int{{14, 17}, {22, 22}, {27, 31}, {36, 36}, {50, 58}} { // those that are built in
+	for _, ids := range [][2]int{{14, 22}, {27, 36}, {45, 45}, {47, 47}, {50, 58}} { // those that are built in
 		for id := ids[0]; id <= ids[1]; id++ {
 			formats[id] = isoDate
 		}
 	}
-	for _, id := range []int{18, 19, 20, 21, 32, 33, 34, 35, 45, 47} {
-		formats[id] = timeOfDay
-	}
 	if styles.NumFmts != nil {
 		for _, custom := range styles.NumFmts.NumFmt {
-			switch code := strings.ToLower(notDateCode.ReplaceAllString(custom.FormatCode, "")); {
-			case strings.ContainsAny(code, "yd") || strings.Contains(code, "mmm"):
+			formats[custom.NumFmtID] = none
+			if dateCode.MatchString(notDateCode.ReplaceAllString(custom.FormatCode, "")) {
 				formats[custom.NumFmtID] = isoDate
-			case strings.Contains(code, "h"):
-				formats[custom.NumFmtID] = timeOfDay
-			default:
-				formats[custom.NumFmtID] = none
 			}
 		}
 	}
@@ -157,7 +151,9 @@ func showValues(book *excelize.File) {
 }
 
 // eachSheetRow calls visit with each row that is not empty, and stops at the first error.
-func eachSheetRow(book *excelize.File, sheet string, visit func(number int, cells []string) error) error {
+func eachSheetRow(
+	ctx context.Context, book workbook, sheet string, visit func(number int, cells []string) error,
+) error {
 	rows, err := book.Rows(sheet)
 	if err != nil {
 		return err
@@ -165,18 +161,22 @@ func eachSheetRow(book *excelize.File, sheet string, visit func(number int, cell
 	defer rows.Close()
 	for number := 1; rows.Next(); number++ {
 		cells, err := rows.Columns()
-		if err != nil {
-			return lineError{err, number}
-		}
+		size := 0
 		for i, cell := range cells {
+			size += len(cell)
 			if date, isDate := strings.CutPrefix(cell, dateMark); isDate {
-				cells[i] = strings.TrimSuffix(date, "T00:00:00")
+				cells[i] = shortDate(date)
 			}
 		}
-		if cells = withoutEmptyEnd(cells); len(cells) == 0 {
-			continue
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return lineError{cmp.Or(err, ctx.Err()), number}
+		case size >= maxRow:
+			return lineError{errLongRow, number}
+		case len(withoutEmptyEnd(cells)) > 0:
+			err = visit(number, cells)
 		}
-		if err := visit(number, cells); err != nil {
+		if err != nil {
 			return err
 		}
 	}

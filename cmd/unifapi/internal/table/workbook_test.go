@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/xuri/excelize/v2"
 )
@@ -103,6 +104,7 @@ func TestALongIDInANumberCellIsRefused(t *testing.T) {
 	t.Parallel()
 	for name, ids := range map[string][]row{
 		"float64.xlsx":   {{"id"}, {1234567890123456768}},
+		"lone.xlsx":      {{"id"}, {1234567890123450000}, {"1745678901234567891"}},
 		"several.xlsx":   {{"id"}, {1234567890123450000}, {1745678901234560000}},
 		"16 digits.xlsx": {{"id"}, {1234567890123450}, {2234567890123450}, {3234567890123450}, {4234567890123450}},
 	} {
@@ -138,6 +140,24 @@ func zipClaiming(t *testing.T, size uint64, parts ...string) string {
 	return file.String()
 }
 
+// withSheet returns a zip file with only a sheet, which has some rows of XML.
+func withSheet(t *testing.T, rows string) string {
+	var file strings.Builder
+	archive := zip.NewWriter(&file)
+	sheet := &fstest.MapFile{Data: []byte("<worksheet><sheetData>" + rows + "</sheetData></worksheet>")}
+	if err := errors.Join(archive.AddFS(fstest.MapFS{"xl/worksheets/sheet1.xml": sheet}), archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return file.String()
+}
+
+func TestAnIDThatAnEarlierJobContradictsIsRefused(t *testing.T) {
+	t.Parallel()
+	userID := wanting(Column{Name: "id", ID: true, X: XUserID})
+	wantValues(t, "a.csv", "id,data.id\n1,1\n2,\n", userID, "1|2")
+	wantRefusal(t, "a.csv", "id,handle,data.id\n1,ada,101\n", userID, "line 2", `"data.id" has 101`)
+}
+
 func TestWhatIsNoUsableWorkbookIsRefused(t *testing.T) {
 	t.Parallel()
 	const tooLarge = "unzipped, the workbook has over"
@@ -147,6 +167,10 @@ func TestWhatIsNoUsableWorkbookIsRefused(t *testing.T) {
 		{"sum overflows.xlsx", zipClaiming(t, 1<<63, sheet1, sheet2), tooLarge},
 		{"text.xlsx", zipClaiming(t, 256<<20+1, "xl/sharedStrings.xml"), tooLarge},
 		{"pictures.xlsx", zipClaiming(t, 32<<20+1, "xl/media/1.png", "xl/media/2.png"), tooLarge},
+		{"styles.xlsx", zipClaiming(t, 4<<20+1, "xl/styles.xml"), tooLarge},
+		{"ampersand.xlsx", withSheet(t, `<row><c t="str"><v>R & D</v></c></row>`), "XML syntax error"},
+		{"unsaved.xlsx", withSheet(t, `<row><c r="A1"><f>1+1</f><v></v></c></row>`), `no saved result (cell "A1")`},
+		{"long.xlsx", withSheet(t, "<row><c><v>"+strings.Repeat("1", 2<<20)+"</v></c></row>"), "a cell is over 1 MiB"},
 		{"a.ods", zipClaiming(t, 0, "content.xml"), "cannot be read as an .xlsx workbook"},
 		{"cut.xlsx", bookOf(t, row{"id"}, row{1})[:500], "the workbook is damaged"},
 		{"empty.xlsx", bookOf(t), "it is empty"},

@@ -4,7 +4,6 @@ import (
 	"archive/zip"
 	"cmp"
 	"compress/flate"
-	"encoding/csv"
 	"fmt"
 	"io"
 	"math"
@@ -66,21 +65,23 @@ var (
 
 // WriteCSV writes a CSV file. Before each cell that could pass for a formula, it puts a ' as a guard.
 func WriteCSV(to io.Writer, rows Rows) error {
-	_, err := io.WriteString(to, "\uFEFF") // without it, Excel does not take the file for UTF-8
-	w := csv.NewWriter(to)
-	var texts []string
-	err = cmp.Or(err, rows(func(cells []Cell) error {
-		texts = texts[:0]
+	line := []byte("\uFEFF") // without it, Excel does not take the file for UTF-8
+	return rows(func(cells []Cell) error {
 		for _, cell := range cells {
 			if formula.MatchString(cell.Text) && !negativeNumber.MatchString(cell.Text) {
 				cell.Text = "'" + cell.Text
 			}
-			texts = append(texts, cell.Text)
+			// encoding/csv would not quote a semicolon or a tab, at which LibreOffice also splits.
+			if strings.ContainsAny(cell.Text, "\",;\t\r\n") {
+				cell.Text = `"` + strings.ReplaceAll(cell.Text, `"`, `""`) + `"`
+			}
+			line = append(append(line, cell.Text...), ',')
 		}
-		return w.Write(texts)
-	}))
-	w.Flush()
-	return cmp.Or(err, w.Error())
+		line[len(line)-1] = '\n'
+		_, err := to.Write(line)
+		line = line[:0]
+		return err
+	})
 }
 
 // withoutGuards undoes the guards of WriteCSV, in place.
@@ -156,9 +157,15 @@ func cellValue(text string, isNumber bool) any {
 	return text
 }
 
+// twoEscapes matches text that a workbook would take for two codes, of which excelize escapes only the first.
+var twoEscapes = regexp.MustCompile(`(_x[[:xdigit:]]{4})_(x[[:xdigit:]]{4}_)`)
+
 // fitCell returns as much of text as a workbook's cell can hold.
 func fitCell(text string) string {
 	const cut = "…[cut]"
+	if strings.Contains(text, "_x") {
+		text = twoEscapes.ReplaceAllString(text, "$1\uFFFD$2")
+	}
 	text = strings.Map(func(r rune) rune {
 		if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
 			return '\uFFFD'

@@ -88,8 +88,8 @@ func TestTextLikeTwoEscapesIsKeptOrReported(t *testing.T) {
 func TestCSVGuardsWhatCouldBeAFormula(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+47": "'+47", "-1+1": "'-1+1", "@ada": "'@ada", "\u0020=1": "' =1", "\t1": "'\t1", "＝1": "'＝1",
-		"'=1": "''=1", "-1.5": "-1.5", "a=b": "a=b", "'tis": "'tis", "Zoë": "Zoë",
+		"=1+1": "'=1+1", "+47": "'+47", "-1+1": "'-1+1", "@ada": "'@ada", "\u0020=1": "' =1", "\t1": "\"'\t1\"", "＝1": "'＝1",
+		"'=1": "''=1", "-1.5": "-1.5", "a=b": "a=b", "x;=1": `"x;=1"`, "'tis": "'tis", "Zoë": "Zoë",
 	} {
 		var file strings.Builder
 		if err := WriteCSV(&file, textRows([]string{text})); err != nil || file.String() != "\uFEFF"+want+"\n" {
