@@ -60,6 +60,8 @@ func (t *Table) findHeader(first []candidate, mayBeList bool) (header candidate,
 			return header, errorAt(*given, "it is empty or past the end, so it cannot be the --header-line")
 		}
 	}
+	widest := slices.MaxFunc(first, func(a, b candidate) int { return len(a.cells) - len(b.cells) })
+	mayBeList = mayBeList || len(widest.cells) == 1 && notAName.MatchString(trim(top.cells[0]))
 	for _, c := range first {
 		switch {
 		case t.missing(c.cells) != "":
@@ -82,9 +84,7 @@ func (t *Table) findHeader(first []candidate, mayBeList bool) (header candidate,
 		return header, t.useHeader(header)
 	}
 
-	widest := slices.MaxFunc(first, func(a, b candidate) int { return len(a.cells) - len(b.cells) })
-	startsWithValue := len(widest.cells) == 1 && notAName.MatchString(trim(top.cells[0]))
-	if t.options.HeaderLine == nil && len(t.options.Columns) == 1 && (mayBeList || startsWithValue) {
+	if t.options.HeaderLine == nil && len(t.options.Columns) == 1 && mayBeList {
 		return header, t.useNoHeader()
 	}
 	missing := t.missing(widest.cells)

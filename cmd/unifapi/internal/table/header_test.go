@@ -65,6 +65,7 @@ func TestATableWithNoUsableHeaderIsRefused(t *testing.T) {
 	}{
 		{"a.csv", deep, nil, `there is no column "id"`},
 		{"list.txt", "1\n2\nid\n3\n", nil, "could be the header or a value"},
+		{"list.csv", "1\n2\nid\n3\n", nil, "could be the header or a value"},
 		{"a.csv", "name\nada\n", nil, "--header-line 0"},
 		{"PowerShell.txt", "\nId Name\n-- ----\n 1 Ada\n", nil, `there is no column "id"`},
 		{"a.csv", "Title\nid\n1\n", new(1), `line 1: there is no column "id"`},

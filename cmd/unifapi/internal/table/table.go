@@ -82,7 +82,7 @@ func Read(ctx context.Context, path string, options Options) (*Table, error) {
 	}
 	if err := t.load(ctx, source); err != nil {
 		t.Close()
-		return nil, exit.Usagef("%s%w", t.Name, err)
+		return nil, cmp.Or(context.Cause(ctx), exit.Usagef("%s%w", t.Name, err))
 	}
 	return t, nil
 }

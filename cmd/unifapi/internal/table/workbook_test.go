@@ -145,7 +145,7 @@ func withSheet(t *testing.T, rows string) string {
 	var file strings.Builder
 	archive := zip.NewWriter(&file)
 	sheet := &fstest.MapFile{Data: []byte("<worksheet><sheetData>" + rows + "</sheetData></worksheet>")}
-	if err := errors.Join(archive.AddFS(fstest.MapFS{"xl/worksheets/sheet1.xml": sheet}), archive.Close()); err != nil {
+	if err := errors.Join(archive.AddFS(fstest.MapFS{"xl/worksheets/data.xml": sheet}), archive.Close()); err != nil {
 		t.Fatal(err)
 	}
 	return file.String()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"strings"
 )
 
@@ -36,7 +37,7 @@ func checkWorkbook(ctx context.Context, archive *zip.Reader, longNumbers map[str
 	for _, part := range archive.File {
 		name, size := strings.ToLower(part.Name), float64(part.UncompressedSize64)
 		isSheet, isText := strings.HasPrefix(name, "xl/worksheets/sheet"), name == "xl/sharedstrings.xml"
-		if isSheet || isText {
+		if isText || path.Dir(name) == "xl/worksheets" {
 			withCells = append(withCells, part)
 		}
 		switch {
