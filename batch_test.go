@@ -29,6 +29,7 @@ import (
 var batching = sim.Unifapi(unifapi.WithBatching())
 
 func TestLookupsAMinute(t *testing.T) {
+	rig.Long(t)
 	today := func(s sim.Lookups) float64 { s.Count = 540; return s.Run(sim.Unifapi()).PerMinute() }
 	for name, c := range map[string]struct {
 		sim.Lookups

@@ -24,6 +24,7 @@ func runArrayJob(t *testing.T, load sim.Lookups) sim.LookupResult {
 }
 
 func TestArrayJobsTakeFewCallsAndCredits(t *testing.T) {
+	rig.Long(t)
 	for name, c := range map[string]struct {
 		load           sim.Lookups
 		calls, credits int
@@ -48,6 +49,7 @@ func TestArrayJobsTakeFewCallsAndCredits(t *testing.T) {
 
 // The run ends with the first call of the third round, so that each whole round has its silence.
 func TestKeywordsAMinute(t *testing.T) {
+	rig.Long(t)
 	rig.Bubble(t, "10,000 workers", func(t *testing.T) {
 		got := runArrayJob(t, sim.Lookups{Array: sim.Keywords, Workers: 10_000, Count: 100_000, Calls: 2*60 + 1})
 		if got.PerMinute() < 38_000 || got.Counts.Served != 2*60+1 {

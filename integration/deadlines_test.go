@@ -140,6 +140,7 @@ func TestWhatTheAttemptTimeoutCounts(t *testing.T) {
 }
 
 func TestNoCallIsHeldUntilItIsCutOff(t *testing.T) {
+	rig.Long(t)
 	for _, c := range []struct{ latency, deadline time.Duration }{{1200 * ms, 2 * sec}, {20 * sec, 30 * sec}, {300 * ms, 400 * ms}} {
 		for _, calls := range []int{15, 60} {
 			allModes.run(t, fmt.Sprintf("a fresh client gets %d calls: %v", calls, c), func(t *testing.T, m *mode) {

@@ -62,6 +62,7 @@ func (o *outages) want(t *testing.T, kinds ...string) {
 }
 
 func TestNoProcessStarves(t *testing.T) {
+	rig.Long(t)
 	for _, c := range []struct{ processes, workers, rounds, least int }{{2, 100, 2, 40}, {8, 100, 2, 10}, {50, 20, 1, 1}, {50, 1, 1, 1}, {100, 5, 2, 1}} {
 		rig.Bubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
 			server, store := quietServer(), &sim.Store{Latency: ms}

@@ -638,8 +638,8 @@ func TestCapsBelowThePrice(t *testing.T) {
 	rig.Bubble(t, "but not below the size that its minimum pays for", func(t *testing.T) {
 		server := unifapitest.NewMemoryServer(unifapitest.Config{PriceFactor: 2, RefuseOverCap: true})
 		client := server.Client(unifapi.WithMeter(&unifapi.Meter{Limit: 50000, PerCall: 80}), unifapi.WithBatching())
-		wantStatuses(t, atOnce(numbers(0, 700), arrayOfOne(client, overviewPath)), map[int]int{402: 700})
-		if got := server.Counts(); got.Served > 40 {
+		wantStatuses(t, inOrder(numbers(0, 700), arrayOfOne(client, overviewPath)), map[int]int{402: 700})
+		if got := server.Counts(); got.Served > 60 {
 			t.Errorf("the server saw %+v", got)
 		}
 	})

@@ -86,6 +86,7 @@ func (v *vendor) singleCalls() int {
 }
 
 func TestMissingRecordsDoNotSlowAJob(t *testing.T) {
+	rig.Long(t)
 	everyTenth := func(id int) bool { return id%10 == 0 }
 	for _, c := range []struct {
 		name        string

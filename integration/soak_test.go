@@ -213,6 +213,7 @@ func liveHeap() int64 {
 
 // A call that never ends, or a goroutine that outlives the soak, fails its bubble.
 func TestSoak(t *testing.T) {
+	rig.Long(t)
 	synctest.Test(t, func(t *testing.T) {
 		s := &soak{t: t, server: unifapitest.NewMemoryServer(unifapitest.Config{Handler: rig.OKHandler}), outcomes: map[string]int64{}}
 		store := &sim.Store{Latency: ms, Skew: time.Hour}

@@ -345,6 +345,7 @@ func soakBooks(t *testing.T, job int, calls int64, limit float64) map[string]int
 // Half of the calls are one long job, whose limit is out of reach. The rest are short jobs
 // that meet each kind of batch in turn, most of them with a limit that they may reach.
 func TestSoakBooks(t *testing.T) {
+	rig.Long(t)
 	const short = 600
 	total := map[string]int64{}
 	for job := range 1 + max(int(*soakCalls/2/short), len(soakBatches)) {

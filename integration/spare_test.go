@@ -21,6 +21,7 @@ const spareKey = "spare-key-0123456789"
 var spare = unifapi.WithSpareKey(" " + spareKey + "\n")
 
 func TestASpareKeyKeepsAServiceAvailable(t *testing.T) {
+	rig.Long(t)
 	for _, rule := range vendorRules {
 		for name, opt := range map[string]unifapi.Option{
 			"plain": unifapi.WithPrivatePacer(), "batching": unifapi.WithBatching(), "cache": nil,

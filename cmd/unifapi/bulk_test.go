@@ -14,6 +14,7 @@ import (
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -114,6 +115,7 @@ func numbered(prefix string, n int) (values []string) {
 
 // With one call a window, each batch after the first has a second in which to fill.
 func TestBulkBatchesOneKeywordARow(t *testing.T) {
+	rig.Long(t)
 	t.Parallel()
 	for _, flags := range [][]string{nil, {"--all"}} {
 		s := newShell(t, unifapitest.Config{Quota: 1, Window: time.Second, Batches: unifapitest.Batches{Reorder: true}})

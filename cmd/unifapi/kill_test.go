@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -104,6 +105,7 @@ func (b *bookkeeper) checkRepeats(t *testing.T, runs []*bookedRun) {
 }
 
 func TestAKilledJobLosesOnlyTheCallsInFlight(t *testing.T) {
+	rig.Long(t)
 	t.Parallel()
 	random := rand.New(rand.NewPCG(*killSeed, 0))
 	books := &bookkeeper{runs: map[string]*bookedRun{}}

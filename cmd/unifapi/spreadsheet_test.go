@@ -14,6 +14,7 @@ import (
 	"github.com/xuri/excelize/v2"
 
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -209,6 +210,9 @@ func TestWhatAWorkbookCannotHoldIsWrittenAgainForNothing(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "rows" {
+				rig.Long(t)
+			}
 			t.Parallel()
 			s := newRecords(t, map[string]string{"a": c.record})
 			s.write("in.csv", "key\na\n")

@@ -30,6 +30,13 @@ func Bubble(t *testing.T, name string, f func(t *testing.T)) {
 // Seed is the flag -seed.
 var Seed = flag.Uint64("seed", 1, "seed of the simulations and property tests")
 
+// Long skips a long simulation, unless -run asks for it. "-run ." asks for every test.
+func Long(t *testing.T) {
+	if flag.Lookup("test.run").Value.String() == "" {
+		t.Skip(`it is long; "go test -run ." includes it`)
+	}
+}
+
 // Outcome is a call's response, read and closed, or its error.
 type Outcome struct {
 	Status int
