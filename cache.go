@@ -17,7 +17,8 @@ import (
 )
 
 // WithCache keeps answers in store, and reuses them for maxAge. It keeps a whole 200, and
-// the API's 404 not_found, to a GET or a POST, under the key that made the call.
+// the API's 404 not_found, to a GET or a POST, under the key that made the call. It
+// keeps nothing from a response whose Cache-Control says no-store.
 //
 // A hit takes no quota and no wait. It has an Age header, and shows 0 credits charged.
 // Identical misses that wait together go once, and responses are read into memory, up
@@ -37,7 +38,7 @@ func WithCache(store Store, maxAge time.Duration) Option {
 	}
 }
 
-// cacheControl is what a request's Cache-Control allows.
+// cacheControl is what a message's Cache-Control allows.
 type cacheControl struct {
 	maxAge  time.Duration
 	noStore bool
@@ -45,9 +46,12 @@ type cacheControl struct {
 	fresh bool
 }
 
-func (c *call) cacheControl() cacheControl {
-	control := cacheControl{maxAge: c.maxAge}
-	directives := strings.ToLower(strings.Join(c.req.Header["Cache-Control"], ","))
+func (c *call) cacheControl() cacheControl { return readCacheControl(c.req.Header, c.maxAge) }
+
+// readCacheControl reads header, which may lower maxAge.
+func readCacheControl(header http.Header, maxAge time.Duration) cacheControl {
+	control := cacheControl{maxAge: maxAge}
+	directives := strings.ToLower(strings.Join(header["Cache-Control"], ","))
 	for directive := range strings.SplitSeq(directives, ",") {
 		switch name, value, _ := strings.Cut(directive, "="); strings.TrimSpace(name) {
 		case "no-store":
@@ -93,9 +97,9 @@ func (c *call) lookUp(hash share.Hash, control cacheControl) (hit share.Attempt,
 	}
 }
 
-// cacheable reports whether a response is the server's own, sound and complete.
+// cacheable reports whether a response is the server's own, sound and complete, and may be stored.
 func cacheable(a share.Attempt) bool {
-	if a.Body.Err != nil || a.Inferred || a.CutBy != "" {
+	if a.Body.Err != nil || a.Inferred || a.CutBy != "" || readCacheControl(a.Response.Header, 0).noStore {
 		return false
 	}
 	e, err := envelope.Decode[json.RawMessage](a.Body.Data)

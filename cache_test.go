@@ -80,6 +80,11 @@ func TestWhatIsCached(t *testing.T) {
 		{Body: `{"data":[],"pagination":{"has_more":true}}`}:                        false,
 		{Body: `{"data":[1],"billing":{"truncated_due_to_balance":true}}`}:          false,
 		{Body: `{"data":"` + rig.Key + `"}`}:                                        false,
+
+		{Body: rig.Sound, Header: "Cache-Control: no-store"}:                                     false,
+		{Body: rig.Sound, Header: "Cache-Control: private\nCache-Control: max-age=5,\tNo-Store"}: false,
+		{Status: 404, Body: `{"error":{"type":"not_found"}}`, Header: "Cache-Control: no-store"}: false,
+		{Body: rig.Sound, Header: "Cache-Control: private, x-no-store"}:                          true,
 	} {
 		rig.Bubble(t, fmt.Sprintf("%d %.40q", r.Status, r.Body), func(t *testing.T) {
 			s := rig.NewScript(r)
@@ -92,6 +97,23 @@ func TestWhatIsCached(t *testing.T) {
 			}
 		})
 	}
+	rig.Bubble(t, "the records of a batch that says no-store are not", func(t *testing.T) {
+		api, store := unifapitest.NewMemoryServer(unifapitest.Config{}), new(sim.Store)
+		noStore := sim.RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := api.Transport().RoundTrip(req)
+			if err == nil {
+				resp.Header.Set("Cache-Control", "no-store")
+			}
+			return resp, err
+		})
+		client := api.Client(unifapi.WithTransport(noStore), unifapi.WithBatching(), unifapi.WithCache(store, time.Hour))
+		for range 2 {
+			together(t, client, numbered("/x/users/%d", 1, 200)...)
+		}
+		if got := api.Counts(); got.Charged != 400 || got.Served > 200 {
+			t.Errorf("the server saw %+v", got)
+		}
+	})
 	rig.Bubble(t, "a batch's records are, and a 404 that it only implies is not", func(t *testing.T) {
 		s := newSpied(unifapitest.Config{})
 		client := s.client(unifapi.WithCache(new(sim.Store), time.Hour))
