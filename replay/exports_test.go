@@ -3,6 +3,8 @@ package replay_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -113,6 +115,36 @@ func TestABrowsersRevalidationDoesNotAnswerAPlainRequest(t *testing.T) {
 	export := har(`{"request":{"method":"GET","url":"http://h","headers":[{"name":"if-none-match","value":"1"}]},
 		"response":{"status":304}}`)
 	expect(t, export, call(load(t, write(t, export)), "", "GET /"), "!cache off")
+}
+
+func TestARevalidationWithTheCachedBody(t *testing.T) {
+	for content, want := range map[string]string{
+		`{"size":3,"mimeType":"application/json","text":"[1]"}`:             "[1]",
+		`{"mimeType":"application/json","encoding":"base64","text":"WzFd"}`: "[1]",
+		`{"size":812,"mimeType":"application/json","text":"[1,"}`:           "!shorter",
+	} {
+		// An export does not always show the condition that the browser added.
+		for _, headers := range []string{`{"If-None-Match":"1"}`, `{}`} {
+			revalidation := `{"request":{"method":"GET","url":"http://h","headers":` + headers + `},"response":` +
+				`{"status":304,"headers":{"Content-Length":"0","Content-Encoding":"gzip"},"content":` + content + `}}`
+			client := load(t, write(t, har(revalidation, revalidation)))
+			got := call(client, "", "GET /")
+			expect(t, revalidation, got, want)
+			const wantHead = "200 map[Content-Length:[3] Content-Type:[application/json]]"
+			if head := fmt.Sprint(got.status, got.header); got.err == nil && head != wantHead {
+				t.Errorf("%s: got %s", revalidation, head)
+			}
+
+			req := httptest.NewRequest(http.MethodGet, "/", nil)
+			req.Header.Set("If-None-Match", "1")
+			resp, err := client.Transport.RoundTrip(req)
+			must(t, err)
+			must(t, resp.Body.Close())
+			if resp.StatusCode != http.StatusNotModified || resp.ContentLength != 0 {
+				t.Errorf("%s: a conditional request got %+v", revalidation, resp)
+			}
+		}
+	}
 }
 
 func TestAttachedFiles(t *testing.T) {

@@ -46,7 +46,8 @@ type track struct {
 // Load reads a HAR file: one that [Record] wrote, or an export from a browser or a
 // proxy. The limit is 256 MiB, both for the file and for its contents once attached
 // files are read and compression is undone. Entries that got no response are left
-// out, and one that lacks a body fails when it is asked for.
+// out, and one that lacks a body fails when it is asked for. If an export's 304 holds
+// the body from the browser's cache, a request with no condition gets it in a 200.
 func Load(path string, opts ...Option) (*Player, error) {
 	p := &Player{
 		path: path, hooks: newConfig(opts).hooks, byIdentity: map[identity]*track{},

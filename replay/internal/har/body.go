@@ -171,8 +171,13 @@ func (r *reader) responseBody(e *Entry, response gjson.Result) ([]byte, error) {
 		return r.wireBody(b)
 	}
 	defer b.header.Del("Content-Encoding") // HAR keeps this header, though it stores the body decoded
-	e.revalidated = r.isExport() && e.Status == http.StatusNotModified && isConditional(e.Request.Header)
-	if r.isExport() && (e.Method == http.MethodHead || slices.Contains(bodilessStatuses, e.Status)) {
+	notModified := r.isExport() && e.Status == http.StatusNotModified
+	hasCachedBody := notModified && e.Method != http.MethodHead && (b.hasText() || b.file != "")
+	e.revalidated = hasCachedBody || notModified && isConditional(e.Request.Header)
+	if hasCachedBody && b.mimeType != "" { // a 304 seldom repeats the type
+		b.header.Set("Content-Type", cmp.Or(b.header.Get("Content-Type"), b.mimeType))
+	}
+	if r.isExport() && !hasCachedBody && (e.Method == http.MethodHead || slices.Contains(bodilessStatuses, e.Status)) {
 		return nil, nil // any body here came from the browser's cache
 	}
 	if content.Type != gjson.Null && !content.IsObject() {

@@ -34,7 +34,8 @@ type Entry struct {
 	Method, URL       string
 	Status            int
 	Request, Response Message
-	// revalidated marks an export's 304 in answer to a conditional request.
+	// revalidated marks an export's 304 that a browser answered from its cache. The response's
+	// body, if it has one, is what the cache held.
 	revalidated bool
 }
 
@@ -86,15 +87,19 @@ func (m *Message) SetBody(body []byte) {
 // Respond returns e's response to req, or says why the file cannot give it. The
 // response takes over e's header, so call Respond only once for each entry.
 func (e *Entry) Respond(req *http.Request) (*http.Response, error) {
-	if e.Response.Fault != nil {
+	status, header, body := e.Status, e.Response.Header, e.Response.Wire()
+	switch {
+	case e.revalidated && isConditional(req.Header):
+		body = nil
+	case e.Response.Fault != nil:
 		return nil, fmt.Errorf("entry %d was exported without its whole response body: %w", e.Number, e.Response.Fault)
-	}
-	if e.revalidated && !isConditional(req.Header) {
-		return nil, fmt.Errorf("entry %d is a 304, which a request with no condition would not get; "+
+	case e.revalidated && len(body) == 0:
+		return nil, fmt.Errorf("entry %d is a 304 without the cached body, which a request with no condition needs; "+
 			"export it again with the cache off", e.Number)
+	case e.revalidated:
+		status = http.StatusOK
 	}
-	header, body := e.Response.Header, e.Response.Wire()
-	resp := httpmock.NewBytesResponse(e.Status, body)
+	resp := httpmock.NewBytesResponse(status, body)
 	resp.Proto, resp.ProtoMajor, resp.ProtoMinor = "HTTP/1.1", 1, 1
 	resp.Header, resp.ContentLength, resp.Request = header, int64(len(body)), req
 	switch stated := header.Get("Content-Length"); {
