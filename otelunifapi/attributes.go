@@ -38,7 +38,8 @@ var methods = []string{
 // platforms are the first segments of the API's paths. They are listed because no rule can
 // tell a segment that names an operation from one that is somebody's username.
 var platforms = []string{
-	"events", "geo", "hotels", "instagram", "local", "maps", "news", "reddit", "seo", "tiktok", "x", "youtube",
+	"browser", "email", "events", "facebook", "geo", "hacker-news", "hotels", "instagram", "linkedin",
+	"local", "maps", "news", "reddit", "seo", "threads", "tiktok", "x", "youtube",
 }
 
 // labels describes an event in values from fixed lists, and so names its series.
@@ -83,12 +84,11 @@ func (l labels) attributes() attribute.Set {
 	return attribute.NewSet(attrs...)
 }
 
-// platform returns the first platform in path, which may begin with a proxy's prefix.
+// platform returns the platform with which path begins. A later segment may be a username.
 func platform(path string) string {
-	for segment := range strings.SplitSeq(path, "/") {
-		if i := slices.Index(platforms, segment); i >= 0 {
-			return platforms[i]
-		}
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	if i := slices.Index(platforms, first); i >= 0 {
+		return platforms[i]
 	}
 	return other
 }

@@ -81,6 +81,20 @@ func TestRefusal(t *testing.T) {
 	})
 }
 
+func TestOnlyTheFirstSegmentIsThePlatform(t *testing.T) {
+	platforms := map[string]string{"/linkedin/companies/youtube": "linkedin", "/new/users/x": "_OTHER", "/": "_OTHER"}
+	for _, name := range []string{"browser", "email", "facebook", "hacker-news", "threads"} {
+		platforms["/"+name+"/news"] = name
+	}
+	for path, want := range platforms {
+		synctest.Test(t, func(t *testing.T) {
+			tel := newTelemetry(t)
+			tel.get(t.Context(), unifapitest.NewMemoryServer(unifapitest.Config{}).Client(tel.hook), path)
+			tel.want("call.duration.count platform="+want+",", 1)
+		})
+	}
+}
+
 func TestErrorTypes(t *testing.T) {
 	for want, cause := range map[string]error{
 		"spend_limit": unifapi.ErrSpendLimit,
@@ -130,7 +144,7 @@ func TestAttributesAreBoundedAndHoldNoSecrets(t *testing.T) {
 			t.Errorf("%d series grew to %d", first, got)
 		}
 		tel.want("call.duration.count", 600)
-		tel.want("call.duration.count method=_OTHER platform=_OTHER", 50)
+		tel.want("call.duration.count method=_OTHER platform=_OTHER", 100)
 
 		reported := []string{fmt.Sprint(tel.series())}
 		for _, span := range tel.spans.Ended() {
