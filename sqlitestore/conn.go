@@ -47,8 +47,9 @@ func (c *conn) setUp() error {
 	if err := checkFormat(fileID, fileVersion); err != nil {
 		return err
 	}
-	// Checkpoints are left to trimLog.
-	return c.db.Exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0`)
+	// Checkpoints are left to trimLog. On macOS, only a full sync makes one safe from a power cut.
+	return c.db.Exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+		PRAGMA wal_autocheckpoint = 0; PRAGMA checkpoint_fullfsync = ON`)
 }
 
 func (c *conn) createIfEmpty() error {

@@ -391,6 +391,15 @@ func TestOpenGivesUpOnALockedFile(t *testing.T) {
 	})
 }
 
+func TestCheckpointsReachTheDisk(t *testing.T) {
+	s := open(t, newPath(t))
+	for _, c := range []*conn{s.budgets, s.cacheWrites} {
+		if on, err := c.number(`PRAGMA checkpoint_fullfsync`); on != 1 {
+			t.Errorf("checkpoint_fullfsync is %d: %v", on, err)
+		}
+	}
+}
+
 func TestADamagedFileSaysWhatToDelete(t *testing.T) {
 	path := newPath(t)
 	s := open(t, path)
