@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/ncruces/go-sqlite3/vfs"
 )
@@ -57,7 +58,7 @@ func prepareFile(path string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", err
 	}
-	f, err := openPrivate(path)
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return "", err
 	}
@@ -83,8 +84,22 @@ func checkHeader(f *os.File) error {
 	return checkFormat(field(applicationIDAt), field(versionAt))
 }
 
-func openPrivate(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+// creating keeps a connection from locking a new file before createPrivate has closed it.
+var creating sync.Mutex
+
+// createPrivate creates a file unless it exists. It must not open one that does: on the
+// BSDs, closing any descriptor of the -shm file drops all the process's locks on it.
+func createPrivate(path string) error {
+	creating.Lock()
+	defer creating.Unlock()
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 // privateVFS is SQLite's usual access to files, except that the files it creates beside
@@ -107,11 +122,9 @@ func (v privateVFS) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.Fi
 		paths = []string{name.String()}
 	}
 	for _, path := range paths {
-		f, err := openPrivate(path)
-		if err != nil {
+		if err := createPrivate(path); err != nil {
 			return nil, flags, err
 		}
-		f.Close()
 	}
 	return v.VFSFilename.OpenFilename(name, flags)
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -169,6 +170,32 @@ func TestTenProcessesCreateTheFileAtOnce(t *testing.T) {
 	}
 	if n := counted(t, path); n != 200 {
 		t.Errorf("%d of 200 swaps took effect", n)
+	}
+}
+
+// With BSD locks, as under -tags sqlite3_flock, a process that has dropped its locks looks
+// dead to the next one, which then writes at will, and empties the -shm file under it.
+func TestAStoreKeepsItsLocksWhenAnotherIsOpened(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows cannot resize a mapped file")
+	}
+	path := newPath(t)
+	s := open(t, path)
+	put(t, s, "budget", "first", time.Hour)
+	check(t, open(t, path).Close())
+	// SQLite never reads this far into the file, and only a newcomer that finds no lock cuts it.
+	const marked = 1 << 20
+	check(t, os.Truncate(path+"-shm", marked))
+
+	check(t, prepare(t, "count", path, "3").begin().Wait())
+	info, err := os.Stat(path + "-shm")
+	check(t, err)
+	if info.Size() != marked {
+		t.Fatal("the second process took itself for the only one")
+	}
+	put(t, s, "budget", "second", time.Hour)
+	if n := len(strings.Fields(get(t, s, "counter"))); n != 3 {
+		t.Errorf("it sees %d of the other's 3 swaps", n)
 	}
 }
 
