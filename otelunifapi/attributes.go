@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
@@ -56,7 +57,7 @@ func labelsOf(e unifapi.Event) labels {
 		l.method = e.Method
 	}
 	if e.Err != nil {
-		l.errorType = errorType(e.Err)
+		l.errorType = errorType(e.Context, e.Err)
 	} else if e.StatusCode >= http.StatusBadRequest {
 		l.errorType = strconv.Itoa(e.StatusCode)
 	}
@@ -109,7 +110,10 @@ func via(e unifapi.Event) string {
 }
 
 // errorType classifies err without its text, which may quote a URL.
-func errorType(err error) string {
+func errorType(ctx context.Context, err error) string {
+	// At a Client.Timeout, net/http may say only that the request was canceled.
+	deadline, hasDeadline := ctx.Deadline()
+	expired := hasDeadline && !time.Now().Before(deadline)
 	_, late := errors.AsType[*unifapi.DeadlineError](err)
 	_, network := errors.AsType[net.Error](err)
 	switch {
@@ -119,7 +123,7 @@ func errorType(err error) string {
 		return "deadline_too_near"
 	case errors.Is(err, context.Canceled):
 		return "canceled"
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), expired:
 		return "timeout"
 	case network:
 		return "network"

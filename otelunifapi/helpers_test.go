@@ -83,21 +83,25 @@ func (tel *telemetry) series() map[string]float64 {
 	return all
 }
 
-// want checks the total of the series that contain all the words of filter.
-func (tel *telemetry) want(filter string, want float64) {
-	tel.t.Helper()
-	all, got := tel.series(), 0.0
+// total adds up the series that contain all the words of filter.
+func (tel *telemetry) total(filter string) (sum float64) {
 next:
-	for name, value := range all {
+	for name, value := range tel.series() {
 		for word := range strings.FieldsSeq(filter) {
 			if !strings.Contains(name, word) {
 				continue next
 			}
 		}
-		got += value
+		sum += value
 	}
-	if got != want {
-		tel.t.Errorf("%s: got %v, want %v, in %v", filter, got, want, all)
+	return sum
+}
+
+// want checks the total for filter.
+func (tel *telemetry) want(filter string, want float64) {
+	tel.t.Helper()
+	if got := tel.total(filter); got != want {
+		tel.t.Errorf("%s: got %v, want %v, in %v", filter, got, want, tel.series())
 	}
 }
 
