@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/ncruces/go-sqlite3"
 )
@@ -19,18 +20,22 @@ type conn struct {
 	inUse      chan struct{}
 }
 
+func newConn() *conn {
+	return &conn{statements: map[string]*sqlite3.Stmt{}, inUse: make(chan struct{}, 1)}
+}
+
 // connect opens the file at path, and makes it a store if it is empty.
-func connect(path string) (*conn, error) {
+func (c *conn) connect(path string) error {
 	db, err := sqlite3.OpenContext(sqlite3.WithMaxMemory(context.Background(), maxMemory), uri(path))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	c := &conn{db: db, statements: map[string]*sqlite3.Stmt{}, inUse: make(chan struct{}, 1)}
+	c.db = db
 	if err := c.setUp(); err != nil {
 		_, _ = db.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true) // leave the file as it is
-		return nil, errors.Join(err, c.close())
+		return errors.Join(err, c.close())
 	}
-	return c, nil
+	return nil
 }
 
 func (c *conn) setUp() error {
@@ -64,15 +69,21 @@ func (c *conn) createIfEmpty() error {
 		if n, err := c.number(schemaChanges); err != nil || n > 0 { // another process came first
 			return err
 		}
+		// Those who still have a deleted store open keep its index alive, and it does not fit this one.
+		if err := os.RemoveAll(c.db.Filename("main").Database() + "-shm"); err != nil {
+			return err
+		}
 		format := fmt.Sprintf(`PRAGMA application_id = %d; PRAGMA user_version = %d; `, applicationID, version)
 		return c.db.Exec(format + schema)
 	})
 }
 
+// close does nothing if c is not connected. Afterwards, c can connect again.
 func (c *conn) close() error {
 	for _, stmt := range c.statements {
 		_ = stmt.Close() // it only repeats the statement's last error
 	}
+	clear(c.statements)
 	return c.db.Close()
 }
 

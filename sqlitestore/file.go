@@ -45,28 +45,31 @@ func checkFormat(fileID, fileVersion int64) error {
 	return nil
 }
 
-// prepareFile makes sure that path is a private file, and either empty or a store. It
-// returns the absolute path.
-func prepareFile(path string) (string, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() || os.IsPathSeparator(path[len(path)-1]) {
-		return "", errors.New("the path names a folder or a device, not a file")
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
+// prepareFile makes sure that path is a private file, and either empty or a store.
+func prepareFile(path string) (os.FileInfo, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
+		return nil, err
 	}
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer f.Close()
 	if err := checkHeader(f); err != nil {
-		return "", err
+		return nil, err
 	}
-	return path, f.Chmod(0o600)
+	if err := f.Chmod(0o600); err != nil {
+		return nil, err
+	}
+	return f.Stat()
+}
+
+// locate returns the absolute form of a path that can name a store.
+func locate(path string) (string, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() || os.IsPathSeparator(path[len(path)-1]) {
+		return "", errors.New("the path names a folder or a device, not a file")
+	}
+	return filepath.Abs(path)
 }
 
 // checkHeader reads the format without SQLite, which may write to a file that it only

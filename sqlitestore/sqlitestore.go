@@ -9,6 +9,9 @@
 // A process may be killed at any moment, and leaves nothing to clean up. A power cut may
 // lose the last writes, but does not damage the file. The file must be on a local disk,
 // as SQLite's write-ahead log does not work over a network.
+//
+// If the file or its folder is deleted, each store that has it open makes or opens a new one
+// at its next swap. The budgets and answers that it held are lost.
 package sqlitestore
 
 import (
@@ -16,6 +19,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -32,13 +36,17 @@ var errClosed = errors.New("the store is closed")
 
 // Store is a unifapi.Store in a file. It is safe for concurrent use. Make one with [Open].
 type Store struct {
-	path     string
+	path     string // as it was given
+	absolute string
 	maxBytes int64
 	now      func() time.Time
 
 	// Each kind of swap has its own connection, so that a budget does not queue behind
 	// the cache, and a cache hit does not queue behind a write.
 	budgets, cacheReads, cacheWrites *conn
+	// files are those that the connections have open, by path, or nil. Reading it takes one
+	// connection, and changing it takes them all.
+	files map[string]os.FileInfo
 	// budgetWaiting is set while a budget's swap is under way.
 	budgetWaiting atomic.Bool
 	// unwritten holds the answers that wait for cacheWrites.
@@ -66,7 +74,10 @@ func WithMaxBytes(maxBytes int64) Option {
 // Open refuses a file that is not a store, or is in a later format, and leaves it as it
 // is. It waits at most 10 s for a file that another process has locked.
 func Open(path string, opts ...Option) (*Store, error) {
-	s := &Store{path: path, maxBytes: defaultMaxBytes, now: time.Now}
+	s := &Store{
+		path: path, maxBytes: defaultMaxBytes, now: time.Now,
+		budgets: newConn(), cacheReads: newConn(), cacheWrites: newConn(),
+	}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, errors.New("sqlitestore: an option is nil")
@@ -79,29 +90,15 @@ func Open(path string, opts ...Option) (*Store, error) {
 	case s.maxBytes < minMaxBytes:
 		return nil, fmt.Errorf("sqlitestore: WithMaxBytes: %d is less than the least, %d", s.maxBytes, minMaxBytes)
 	}
-	if err := s.open(); err != nil {
+	var err error
+	s.absolute, err = locate(path)
+	if err == nil {
+		err = s.connect(context.Background())
+	}
+	if err != nil {
 		return nil, errors.Join(s.wrap(err), s.Close())
 	}
 	return s, nil
-}
-
-func (s *Store) open() error {
-	path, err := prepareFile(s.path)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
-	defer cancel()
-	for _, c := range []**conn{&s.budgets, &s.cacheReads, &s.cacheWrites} {
-		err := s.retry(ctx, openPause, func() (err error) {
-			*c, err = connect(path)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Swap implements unifapi.Store, on the machine's clock. If ctx is done first, the swap
@@ -133,16 +130,10 @@ func (s *Store) Swap(ctx context.Context, name string, old, next []byte, ttl tim
 // Close closes the file, once the transactions under way have ended. Swaps that are
 // waiting, and all later ones, fail. A second Close does nothing.
 func (s *Store) Close() error {
-	if s == nil || s.closed.Swap(true) {
+	if s == nil || s.budgets == nil || s.closed.Swap(true) {
 		return nil
 	}
-	var errs []error
-	for _, c := range []*conn{s.cacheWrites, s.cacheReads, s.budgets} {
-		if c != nil {
-			errs = append(errs, c.use(context.Background(), c.close))
-		}
-	}
-	return s.wrap(errors.Join(errs...))
+	return s.wrap(s.useAll(context.Background(), s.disconnect))
 }
 
 func (s *Store) wrap(err error) error {

@@ -75,7 +75,7 @@ func (s *Store) read(c *conn, w *swap) error {
 // work of emptying it. It goes ahead even if the log cannot be emptied now.
 func (s *Store) swapBudget(ctx context.Context, w *swap) error {
 	c := s.budgets
-	return c.use(ctx, func() error {
+	return s.use(ctx, c, func() error {
 		s.budgetWaiting.Store(true)
 		defer s.budgetWaiting.Store(false)
 		return s.retry(ctx, budgetPause, func() error {
@@ -92,7 +92,7 @@ func (s *Store) swapBudget(ctx context.Context, w *swap) error {
 
 func (s *Store) readAnswer(ctx context.Context, w *swap) error {
 	c := s.cacheReads
-	return c.use(ctx, func() error {
+	return s.use(ctx, c, func() error {
 		return s.retry(ctx, answerPause, func() error { return s.read(c, w) })
 	})
 }
@@ -103,7 +103,7 @@ func (s *Store) writeAnswer(ctx context.Context, w *swap) error {
 	c := s.cacheWrites
 	s.unwritten.add(w)
 	defer s.unwritten.remove(w)
-	return c.use(ctx, func() error {
+	return s.use(ctx, c, func() error {
 		if w.committed { // in another answer's transaction
 			return nil
 		}
