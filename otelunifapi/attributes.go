@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
@@ -38,7 +39,8 @@ var methods = []string{
 // platforms are the first segments of the API's paths. They are listed because no rule can
 // tell a segment that names an operation from one that is somebody's username.
 var platforms = []string{
-	"events", "geo", "hotels", "instagram", "local", "maps", "news", "reddit", "seo", "tiktok", "x", "youtube",
+	"browser", "email", "events", "facebook", "geo", "hacker-news", "hotels", "instagram", "linkedin",
+	"local", "maps", "news", "reddit", "seo", "threads", "tiktok", "x", "youtube",
 }
 
 // labels describes an event in values from fixed lists, and so names its series.
@@ -55,7 +57,7 @@ func labelsOf(e unifapi.Event) labels {
 		l.method = e.Method
 	}
 	if e.Err != nil {
-		l.errorType = errorType(e.Err)
+		l.errorType = errorType(e.Context, e.Err)
 	} else if e.StatusCode >= http.StatusBadRequest {
 		l.errorType = strconv.Itoa(e.StatusCode)
 	}
@@ -83,12 +85,11 @@ func (l labels) attributes() attribute.Set {
 	return attribute.NewSet(attrs...)
 }
 
-// platform returns the first platform in path, which may begin with a proxy's prefix.
+// platform returns the platform with which path begins. A later segment may be a username.
 func platform(path string) string {
-	for segment := range strings.SplitSeq(path, "/") {
-		if i := slices.Index(platforms, segment); i >= 0 {
-			return platforms[i]
-		}
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	if i := slices.Index(platforms, first); i >= 0 {
+		return platforms[i]
 	}
 	return other
 }
@@ -109,7 +110,10 @@ func via(e unifapi.Event) string {
 }
 
 // errorType classifies err without its text, which may quote a URL.
-func errorType(err error) string {
+func errorType(ctx context.Context, err error) string {
+	// At a Client.Timeout, net/http may say only that the request was canceled.
+	deadline, hasDeadline := ctx.Deadline()
+	expired := hasDeadline && !time.Now().Before(deadline)
 	_, late := errors.AsType[*unifapi.DeadlineError](err)
 	_, network := errors.AsType[net.Error](err)
 	switch {
@@ -119,7 +123,7 @@ func errorType(err error) string {
 		return "deadline_too_near"
 	case errors.Is(err, context.Canceled):
 		return "canceled"
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), expired:
 		return "timeout"
 	case network:
 		return "network"

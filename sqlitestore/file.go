@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/ncruces/go-sqlite3/vfs"
 )
@@ -44,28 +45,31 @@ func checkFormat(fileID, fileVersion int64) error {
 	return nil
 }
 
-// prepareFile makes sure that path is a private file, and either empty or a store. It
-// returns the absolute path.
-func prepareFile(path string) (string, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() || os.IsPathSeparator(path[len(path)-1]) {
-		return "", errors.New("the path names a folder or a device, not a file")
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
+// prepareFile makes sure that path is a private file, and either empty or a store.
+func prepareFile(path string) (os.FileInfo, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
+		return nil, err
 	}
-	f, err := openPrivate(path)
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer f.Close()
 	if err := checkHeader(f); err != nil {
-		return "", err
+		return nil, err
 	}
-	return path, f.Chmod(0o600)
+	if err := f.Chmod(0o600); err != nil {
+		return nil, err
+	}
+	return f.Stat()
+}
+
+// locate returns the absolute form of a path that can name a store.
+func locate(path string) (string, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() || os.IsPathSeparator(path[len(path)-1]) {
+		return "", errors.New("the path names a folder or a device, not a file")
+	}
+	return filepath.Abs(path)
 }
 
 // checkHeader reads the format without SQLite, which may write to a file that it only
@@ -83,8 +87,22 @@ func checkHeader(f *os.File) error {
 	return checkFormat(field(applicationIDAt), field(versionAt))
 }
 
-func openPrivate(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+// creating keeps a connection from locking a new file before createPrivate has closed it.
+var creating sync.Mutex
+
+// createPrivate creates a file unless it exists. It must not open one that does: on the
+// BSDs, closing any descriptor of the -shm file drops all the process's locks on it.
+func createPrivate(path string) error {
+	creating.Lock()
+	defer creating.Unlock()
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 // privateVFS is SQLite's usual access to files, except that the files it creates beside
@@ -107,11 +125,9 @@ func (v privateVFS) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.Fi
 		paths = []string{name.String()}
 	}
 	for _, path := range paths {
-		f, err := openPrivate(path)
-		if err != nil {
+		if err := createPrivate(path); err != nil {
 			return nil, flags, err
 		}
-		f.Close()
 	}
 	return v.VFSFilename.OpenFilename(name, flags)
 }
