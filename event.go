@@ -52,6 +52,8 @@ type Event struct {
 	// KeyID is the start of a hash that tells one key from another.
 	KeyID        string
 	Method, Path string
+	// BasePath is the path of the base URL, with which Path begins. It is usually empty.
+	BasePath string
 	// Attempt counts the call's sends so far, the one reported included.
 	Attempt int
 	// Wait is explained by each [EventKind].
@@ -157,6 +159,7 @@ func (r reporter) emit(e Event) {
 	if e.Path == "" && r.req.URL != nil {
 		e.Path = r.req.URL.EscapedPath()
 	}
+	e.BasePath = r.origin.base.EscapedPath()
 	if r.key.header != nil {
 		e.KeyID = r.key.id.label()
 	}

@@ -3,6 +3,7 @@ package otelunifapi
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/wire"
 )
 
 const (
@@ -52,7 +54,7 @@ type labels struct {
 }
 
 func labelsOf(e unifapi.Event) labels {
-	l := labels{kind: e.Kind, method: other, platform: platform(e.Path), status: e.StatusCode, spare: e.Spare}
+	l := labels{kind: e.Kind, method: other, platform: platform(e), status: e.StatusCode, spare: e.Spare}
 	if slices.Contains(methods, e.Method) {
 		l.method = e.Method
 	}
@@ -85,9 +87,9 @@ func (l labels) attributes() attribute.Set {
 	return attribute.NewSet(attrs...)
 }
 
-// platform returns the platform with which path begins. A later segment may be a username.
-func platform(path string) string {
-	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+// platform returns the platform with which e's operation begins. A later segment may be a username.
+func platform(e unifapi.Event) string {
+	first, _, _ := strings.Cut(strings.TrimPrefix(e.Path, e.BasePath+"/"), "/")
 	if i := slices.Index(platforms, first); i >= 0 {
 		return platforms[i]
 	}
@@ -116,6 +118,7 @@ func errorType(ctx context.Context, err error) string {
 	expired := hasDeadline && !time.Now().Before(deadline)
 	_, late := errors.AsType[*unifapi.DeadlineError](err)
 	_, network := errors.AsType[net.Error](err)
+	_, broken := errors.AsType[*wire.NetworkError](err)
 	switch {
 	case errors.Is(err, unifapi.ErrSpendLimit):
 		return "spend_limit"
@@ -125,7 +128,7 @@ func errorType(ctx context.Context, err error) string {
 		return "canceled"
 	case errors.Is(err, context.DeadlineExceeded), expired:
 		return "timeout"
-	case network:
+	case network, broken, errors.Is(err, io.ErrUnexpectedEOF): // the last is a batch's answer that broke off
 		return "network"
 	}
 	return other

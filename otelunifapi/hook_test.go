@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -89,19 +90,22 @@ func TestOnlyTheFirstSegmentIsThePlatform(t *testing.T) {
 	for path, want := range platforms {
 		synctest.Test(t, func(t *testing.T) {
 			tel := newTelemetry(t)
-			tel.get(t.Context(), unifapitest.NewMemoryServer(unifapitest.Config{}).Client(tel.hook), path)
-			tel.want("call.duration.count platform="+want+",", 1)
+			api := unifapitest.NewMemoryServer(unifapitest.Config{})
+			tel.get(t.Context(), api.Client(tel.hook), path)
+			tel.get(t.Context(), api.Client(tel.hook, unifapi.WithBaseURL(api.URL+"/local/a%20b")), path)
+			tel.want("call.duration.count platform="+want+",", 2)
 		})
 	}
 }
 
 func TestErrorTypes(t *testing.T) {
-	for want, cause := range map[string]error{
-		"spend_limit": unifapi.ErrSpendLimit,
-		"canceled":    context.Canceled,
-		"timeout":     context.DeadlineExceeded,
-		"network":     &net.OpError{Op: "read", Err: errors.New("reset")},
-		"_OTHER":      errors.New("anything else"),
+	for cause, want := range map[error]string{
+		unifapi.ErrSpendLimit:                              "spend_limit",
+		context.Canceled:                                   "canceled",
+		context.DeadlineExceeded:                           "timeout",
+		&net.OpError{Op: "read", Err: errors.New("reset")}: "network",
+		io.ErrUnexpectedEOF:                                "network",
+		errors.New("anything else"):                        "_OTHER",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			tel := newTelemetry(t)

@@ -2,6 +2,7 @@ package otelunifapi_test
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"log"
@@ -52,5 +53,40 @@ func TestAClientTimeoutIsATimeout(t *testing.T) {
 		}
 		// On a busy machine, the time can run out before the call has left the queue.
 		tel.want("call.duration.count error.type=timeout", calls-tel.total("call.duration.count deadline_too_near"))
+	})
+}
+
+func TestADroppedConnectionIsANetworkError(t *testing.T) {
+	for name, drop := range map[string]func(net.Conn){
+		"closed":  func(conn net.Conn) { _ = conn.Close() },
+		"aborted": func(net.Conn) { panic(http.ErrAbortHandler) },
+		"garbled": func(conn net.Conn) { _, _ = io.WriteString(conn, "not HTTP\r\n\r\n"); _ = conn.Close() },
+	} {
+		handler := func(_ http.ResponseWriter, r *http.Request) {
+			if r.URL.Path != "/warm" {
+				drop(r.Context().Value(connKey{}).(net.Conn))
+			}
+		}
+		t.Run(name, func(t *testing.T) {
+			overLoopback(t, handler, func(tel *telemetry, server *httptest.Server) {
+				for _, method := range []string{http.MethodGet, http.MethodPost} {
+					tel.call(t.Context(), tel.client(server), method, "/x/users/1", nil)
+					tel.get(t.Context(), tel.client(server), "/warm") // the next call reuses its connection
+					tel.call(t.Context(), tel.client(server), method, "/x/users/1", nil)
+				}
+				tel.want("call.duration.count error.type=network", 4)
+			})
+		})
+	}
+}
+
+func TestABadCertificateIsANetworkError(t *testing.T) {
+	overLoopback(t, http.NotFound, func(tel *telemetry, server *httptest.Server) {
+		config := server.Client().Transport.(*http.Transport).TLSClientConfig
+		config.ServerName = "another.test"
+		tel.get(t.Context(), tel.client(server), "/x/users/1")
+		config.ServerName, config.RootCAs = "", x509.NewCertPool()
+		tel.get(t.Context(), tel.client(server), "/x/users/1")
+		tel.want("call.duration.count error.type=network", 2)
 	})
 }

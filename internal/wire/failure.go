@@ -24,6 +24,13 @@ type Failure struct {
 	Dropped, HTTP2 bool
 }
 
+// NetworkError marks the failure of a connection or a stream, for which net/http has many
+// errors and no common type.
+type NetworkError struct{ Err error }
+
+func (e *NetworkError) Error() string { return e.Err.Error() }
+func (e *NetworkError) Unwrap() error { return e.Err }
+
 // Reach is how far a failed request got.
 type Reach uint8
 
@@ -46,6 +53,9 @@ func diagnose(ctx context.Context, p progress, err error) *Failure {
 	f := &Failure{Err: explain(ctx, err), Interrupted: cause != nil && !p.dropped, Dropped: p.dropped, HTTP2: p.http2}
 	_, f.TimedOut = cause.(timeoutError) //nolint:errorlint // a wrapped one is another call's
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if p.asked && !f.Interrupted {
+		f.Err = &NetworkError{f.Err}
+	}
 	if untrusted {
 		f.Err = &halt.Fatal{Err: f.Err}
 	}
