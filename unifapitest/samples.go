@@ -41,6 +41,11 @@ func (s *Server) samples() http.Handler {
 			return record{"id": id, "title": fmt.Sprint(r.FormValue("q"), " ", i), "view_count": 9 * i}
 		}))
 	})
+	mux.HandleFunc("GET /hacker-news/stories/{feed}/items", func(w http.ResponseWriter, r *http.Request) {
+		ReplyPage(w, r, makeRows(30, func(i int) record {
+			return record{"id": 1000 + i, "title": fmt.Sprint("Story ", i)}
+		}))
+	})
 	mux.HandleFunc("POST /seo/keywords/ideas", keywords{}.serve)
 	mux.HandleFunc("POST /seo/keywords/suggestions", keywords{withToken: true}.serve)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {

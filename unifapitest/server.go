@@ -105,6 +105,7 @@ type Counts struct {
 //	POST /tiktok/videos/batch
 //	GET  /x/users/{id}/tweets             25 daily posts up to 2026-10-20, by max_results (10) and pagination_token
 //	GET  /tiktok/search/videos            95 videos, by limit (20) and cursor
+//	GET  /hacker-news/stories/top/items   30 free stories, by limit (20) and cursor; also any other feed
 //	POST /seo/keywords/ideas              250 keywords, by limit (100) and offset
 //	POST /seo/keywords/suggestions        the same, and also by offset_token
 //	POST /seo/keywords/overview           a record for each of up to 700 "keywords", in lower case
