@@ -108,7 +108,7 @@ func (j *job) sendOnce(repeatOf *wire.Failure) (a attempt, err error) {
 		a.CutBy = string(reserve.Bound())
 	}
 	a.OverCap = resp.StatusCode == http.StatusPaymentRequired && reserve.CausedRefusal(a.Body.Data)
-	if resp.StatusCode == http.StatusPaymentRequired && reserve.Bound() == spend.ByLimit {
+	if resp.StatusCode == http.StatusPaymentRequired && reserve.MayHaveRunOut(a.Body.Data, a.Bill) {
 		wire.Close(resp.Body)
 		refusal := newError(resp, a.Body, j.key.addTo(j.req.Header))
 		a.Response = nil

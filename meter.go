@@ -63,6 +63,7 @@ func (j *job) newReserve() (*spend.Reserve, error) {
 		return nil, nil
 	}
 	terms := spend.Terms{Limit: j.meter.Limit, PerCall: cmp.Or(j.meter.PerCall, operation.MaxPrice)}
+	terms.Key = j.key.id.storeName()
 	if j.form != nil {
 		terms.BatchSize = j.party.Size
 	}

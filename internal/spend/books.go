@@ -22,8 +22,9 @@ type Books struct {
 	reserves                     int
 	dearest                      float64
 	prices                       operation.Prices
-	// closed is set once the vendor has refused a call under a lowered cap.
-	closed     bool
+	// closed has the keys on which the vendor has refused a call under a lowered cap. That may have
+	// been for the key's own balance, so it says nothing of the others.
+	closed     map[string]bool
 	balance    float64
 	sawBalance bool
 	// next is a call that waits only for room. Others wait behind it, so that small

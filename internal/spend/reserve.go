@@ -23,6 +23,8 @@ const (
 // Terms is what an attempt's cap depends on.
 type Terms struct {
 	Limit, PerCall float64
+	// Key names the key that is sent.
+	Key string
 	// Quote is the request's price by the table. A batch, which can shrink to fit a cap, also
 	// has BatchSize, which tells how many records it asks for by now.
 	Quote     operation.Quote
@@ -95,7 +97,7 @@ func (r *Reserve) offer() (float64, Bound, error) {
 
 	left := r.Limit - b.spent - b.unconfirmed - b.reserved
 	switch {
-	case b.closed:
+	case b.closed[r.Key]:
 	case b.next != nil && b.next != r:
 		return 0, "", nil
 	case left >= wanted:
@@ -235,11 +237,21 @@ func (r *Reserve) CausedRefusal(body []byte) bool {
 	return b.CreditsRequired > r.cap && b.BalanceRemaining >= b.CreditsRequired
 }
 
-// CloseBooks fails all attempts from now on, and returns their error.
+// MayHaveRunOut reports whether a 402 with this body may have been for a lowered cap. It was not
+// if the body shows a balance too low for the call.
+func (r *Reserve) MayHaveRunOut(body []byte, bill envelope.Bill) bool {
+	short := bill.HasBalance && bill.Balance < max(envelope.FindReceipt(body).Billing.CreditsRequired, 1)
+	return r.Bound() == ByLimit && !short
+}
+
+// CloseBooks fails all attempts on r's key from now on, and returns their error.
 func (r *Reserve) CloseBooks() error {
 	r.books.mu.Lock()
 	defer r.books.mu.Unlock()
-	r.books.closed = true
+	if r.books.closed == nil {
+		r.books.closed = map[string]bool{}
+	}
+	r.books.closed[r.Key] = true
 	return r.limitError()
 }
 
