@@ -24,10 +24,6 @@ type Exchange struct {
 	// be read however late its caller gets to it. waited is how long it has run.
 	timer  *time.Timer
 	waited time.Duration
-
-	// response is a copy of received, since a mock may hand one response to everybody.
-	received *http.Response
-	response http.Response
 }
 
 // NewExchange returns an exchange that waits for the server for at most timeout. repeatOf is
@@ -64,18 +60,18 @@ func (x *Exchange) Do(ctx context.Context, base http.RoundTripper, req *http.Req
 		return nil, diagnose(x.ctx, x.watch.current(), apikey.HideInError(err, req.Header))
 	}
 
-	x.received, x.response = resp, *resp
-	x.response.Header = hideKeyInLocation(resp.Header, req.Header)
+	response := *resp // a mock may hand one response to everybody
+	response.Header = hideKeyInLocation(resp.Header, req.Header)
 	switch {
 	case resp.Body == nil:
-		x.response.Body = http.NoBody
+		response.Body = http.NoBody
 		x.end()
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		x.end() // the connection is now the caller's, to write to as well
 	default:
-		x.response.Body = timedBody{x}
+		response.Body = timedBody{x, resp, &response}
 	}
-	return &x.response, nil
+	return &response, nil
 }
 
 // TimeLeft is what is left of the timeout, once Do has returned.
@@ -101,7 +97,12 @@ func hideKeyInLocation(header, sent http.Header) http.Header {
 }
 
 // timedBody is a response's body, under its exchange's timeout. Closing it ends the exchange.
-type timedBody struct{ *Exchange }
+type timedBody struct {
+	*Exchange
+	// response is a copy of received. The exchange must not point to it: an idle connection or a stopped
+	// timer can keep the exchange alive, and would keep the body that was held in memory too.
+	received, response *http.Response
+}
 
 func (b timedBody) Read(p []byte) (int, error) {
 	defer b.pause(time.Now())
