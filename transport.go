@@ -110,6 +110,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // The transport can still be used afterwards.
 func (t *Transport) Drain(ctx context.Context) error { return t.table.Drain(ctx) }
 
+// KeyID returns the [Event.KeyID] of calls with this key, or "" if the key is empty.
+func (t *Transport) KeyID(apiKey string) string {
+	key, err := newCredential(&t.origin, apiKey)
+	if err != nil {
+		return ""
+	}
+	return key.id.label()
+}
+
 // CloseIdleConnections closes the idle connections of the base transport.
 func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: wire.OrDefault(t.base)}).CloseIdleConnections()

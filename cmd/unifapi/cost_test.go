@@ -171,13 +171,13 @@ func TestHelpShowsOnlyTheCommandsOwnFlags(t *testing.T) {
 	for name, want := range map[string]string{
 		"call":  "data all limit dry-run " + spending,
 		"bulk":  "data sheet header-line all limit since new out select journal overwrite resume restart dry-run " + spending,
-		"proxy": "listen max-wait max-callers " + spending,
+		"proxy": "listen max-wait max-callers log " + spending,
 		"quota": "redis demo",
 	} {
 		var flags []string
 		for _, match := range flag.FindAllStringSubmatch(s.run(0, name, "--help").stdout.String(), -1) {
 			flags = append(flags, match[1])
 		}
-		wantEqual(t, strings.Join(flags, " "), want)
+		wantEqual(t, strings.Join(flags, " "), "version "+want)
 	}
 }

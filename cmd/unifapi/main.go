@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -48,6 +50,8 @@ Exit status: 0 done; 1 failed; 2 bad arguments or input, with nothing spent; ` +
 	`3 unfinished, for lack of credits or for failures that may be temporary; 130 interrupted.`
 
 type commandLine struct {
+	Version kong.VersionFlag `help:"Print the version."`
+
 	Call  callCommand  `cmd:"" help:"Make one call, and print its JSON."`
 	Bulk  bulkCommand  `cmd:"" help:"Make one call for each row of a file. Run it again to go on after a stop."`
 	Proxy proxyCommand `cmd:"" help:"Pace, retry, batch and cache the calls of any program, under its own key."`
@@ -80,7 +84,7 @@ func main() {
 func run(ctx context.Context, args []string) error {
 	var cli commandLine
 	parser := kong.Must(&cli, kong.Name("unifapi"), kong.Description(description),
-		kong.Help(helpWithExamples), kong.BindTo(ctx, (*context.Context)(nil)))
+		kong.Vars{"version": version()}, kong.Help(helpWithExamples), kong.BindTo(ctx, (*context.Context)(nil)))
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
@@ -89,19 +93,28 @@ func run(ctx context.Context, args []string) error {
 	}
 	command, err := parser.Parse(flagsLast(parser.Model.Node, args))
 	if err != nil {
-		return exit.Usagef("%w; see unifapi --help", err)
+		return exit.Usagef("%s; see unifapi --help", hideRedisURL(err.Error()))
 	}
 	return command.Run()
+}
+
+// version names the module's version, which has the commit if it is not a release, and Go's.
+func version() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "unifapi (unknown)"
+	}
+	return "unifapi " + info.Main.Version + " " + info.GoVersion
 }
 
 // checkArgs refuses what a shell has mangled. It comes before kong, which would replace bytes that are not UTF-8.
 func checkArgs(args []string) error {
 	for _, arg := range args {
 		if !utf8.ValidString(arg) {
-			return exit.Usagef("the argument %.60q is not UTF-8; set your terminal to that encoding", arg)
+			return exit.Usagef("the argument %.60q is not UTF-8; set your terminal to that encoding", hideRedisURL(arg))
 		} else if strings.HasPrefix(arg, "'") {
 			return exit.Usagef("the argument %.60s starts with a quote, as cmd.exe leaves single ones in; "+
-				"use double quotes there, and --data @FILE for JSON", arg)
+				"use double quotes there, and --data @FILE for JSON", hideRedisURL(arg))
 		}
 	}
 	return nil
@@ -138,8 +151,15 @@ func helpWithExamples(options kong.HelpOptions, ctx *kong.Context) error {
 	return kong.DefaultHelpPrinter(options, ctx)
 }
 
+// notesAsJSON has notes go to slog's default logger. It is set before any goroutine starts.
+var notesAsJSON bool
+
 // note tells the user something, on a line of standard error.
 func note(format string, args ...any) {
+	if notesAsJSON {
+		slog.Info(fmt.Sprintf(format, args...))
+		return
+	}
 	endBarLine()
 	fmt.Fprintf(os.Stderr, "unifapi: "+format+"\n", args...)
 }

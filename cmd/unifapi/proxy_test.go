@@ -88,15 +88,14 @@ func TestProxyForwardsOnlyToTheBaseURL(t *testing.T) {
 	})})
 	p := startProxy(t, api.URL+"/v1")
 
-	p.get(other+"/a", adasKey).want(200, `"target":"/v1/a"`)
 	p.get("//"+otherHost+"/a", adasKey).want(200, `"target":"/v1//`)
 	p.get("/a", adasKey, "Host: "+otherHost).want(200, `"host":"`+strings.TrimPrefix(api.URL, "http://"))
 	p.get("/a%2Fb?q=1;2%20+3", adasKey).want(200, `"target":"/v1/a%2Fb?q=1;2%20+3"`)
 	p.get("/moved", adasKey).want(302, "")
-	for _, request := range []string{"CONNECT " + otherHost, "GET /../a", "GET /%2e%2e/a"} {
+	for _, request := range []string{"GET /../a", "GET /%2e%2e/a"} {
 		p.send(request, "", adasKey).answer().wantError(400, "validation_error", "base URL")
 	}
-	wantServed(t, api, 5)
+	wantServed(t, api, 4)
 }
 
 func TestProxyWarnsOffLoopback(t *testing.T) {

@@ -3,18 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
@@ -31,7 +26,7 @@ const (
 
 // storeFlags say where the budget is kept. Every command takes them.
 type storeFlags struct {
-	Redis string `placeholder:"URL" help:"Keep the budget and the cache in Redis, such as redis://localhost:6379, to share them between machines."`
+	Redis string `env:"UNIFAPI_REDIS_URL" placeholder:"URL" help:"Keep the budget and the cache in Redis, such as redis://localhost:6379, to share them between machines. Give a URL with a password in the environment, where the process list does not show it."`
 	Demo  bool   `help:"Use a built-in stand-in with made-up data and a window of 2 s. It needs no key."`
 }
 
@@ -48,6 +43,12 @@ func (s *settings) baseURL() string {
 		return demoBaseURL
 	}
 	return cmp.Or(strings.TrimRight(strings.TrimSpace(os.Getenv("UNIFAPI_BASE_URL")), "/"), defaultBaseURL)
+}
+
+// newDemo returns the transport to a new stand-in, for --demo.
+func newDemo() http.RoundTripper {
+	config := unifapitest.Config{Window: 2 * time.Second, Latency: 50 * time.Millisecond, Credits: 1e9}
+	return unifapitest.NewMemoryServer(config).Transport()
 }
 
 // spendLimit is --max-credits, or 0.
@@ -88,7 +89,7 @@ func (s *session) close() {
 func (s *settings) openOwn(opts ...unifapi.Option) (*session, error) {
 	key := os.Getenv("UNIFAPI_API_KEY")
 	if s.Demo {
-		key = unifapitest.Key
+		key, opts = unifapitest.Key, append(opts, unifapi.WithTransport(newDemo()))
 	} else if strings.TrimSpace(key) == "" {
 		return nil, exit.Usagef("there is no key: set UNIFAPI_API_KEY, or try the command with --demo")
 	}
@@ -107,10 +108,6 @@ func (s *settings) open(key string, opts ...unifapi.Option) (*session, error) {
 		return nil, exit.Usagef("--per-call-credits must be above 0")
 	}
 	opts = append(opts, unifapi.WithBaseURL(s.baseURL()), unifapi.WithMeter(meter), unifapi.WithHook(newWarner()))
-	if s.Demo {
-		config := unifapitest.Config{Window: 2 * time.Second, Latency: 50 * time.Millisecond, Credits: 1e9}
-		opts = append(opts, unifapi.WithTransport(unifapitest.NewMemoryServer(config).Transport()))
-	}
 	// Check the key and the base URL first. With no store, LoadSnapshot can fail on nothing else.
 	if _, err := unifapi.NewTransport(cmp.Or(key, "none"), opts...).LoadSnapshot(context.Background()); err != nil {
 		return nil, exit.Usagef("%s", strings.Replace(err.Error(), "WithBaseURL", "UNIFAPI_BASE_URL", 1))
@@ -144,15 +141,10 @@ func (s *session) openStore(redisURL string) (unifapi.Store, error) {
 		s.storeName, s.storeConn = path, store
 		return store, nil
 	}
-	options, err := redis.ParseURL(redisURL)
-	if quoting, ok := errors.AsType[*url.Error](err); ok {
-		err = quoting.Err // the URL may hold a password
-	}
+	client, err := openRedis(redisURL, s.caches)
 	if err != nil {
-		return nil, exit.Usagef("--redis takes a URL such as redis://localhost:6379: %w", err)
+		return nil, err
 	}
-	logging.Disable() // the warner says what matters, once
-	client := redis.NewClient(options)
-	s.storeName, s.storeConn = "Redis at "+options.Addr, client
+	s.storeName, s.storeConn = "Redis at "+client.Options().Addr, client
 	return redisstore.New(client), nil
 }

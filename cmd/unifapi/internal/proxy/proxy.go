@@ -4,12 +4,15 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -28,12 +31,15 @@ const (
 	maxHeader, maxBody = 16 << 10, 1 << 20
 	// maxHeld is the most memory for all requests together, counted as [sizeOfHead] plus the body.
 	maxHeld = 64 << 20
-	// maxAnswer is the largest body of an answer.
-	maxAnswer = 64 << 20
 	// callerTimeout is how long a caller has to send its request, and how long it may pause
 	// while it reads the answer.
 	callerTimeout = 30 * time.Second
+	// specTimeout is how long the API has to deliver its OpenAPI document.
+	specTimeout = time.Minute
 )
+
+// specPath is where the API has its OpenAPI document, which needs no key.
+const specPath = "/openapi.json"
 
 // keyHeaders can each hold a caller's key. The first that does counts.
 var keyHeaders = []string{"Authorization", "X-Api-Key", "X-Unifapi-Key"}
@@ -42,61 +48,121 @@ var keyHeaders = []string{"Authorization", "X-Api-Key", "X-Unifapi-Key"}
 // the bill, and a cookie would keep a call out of batches and the cache.
 var droppedHeaders = slices.Concat(keyHeaders, []string{"Accept-Encoding", "Cookie", "Expect", "Upgrade", "Connection"})
 
-type handler struct {
+// Proxy lies on both sides of a pacing transport. Make that with [Proxy.Options], and give it to [Proxy.Server].
+type Proxy struct {
+	api    *url.URL
+	logger *slog.Logger
 	// via marks the requests that this process has forwarded.
 	via           string
 	maxCallers    int
 	callers, held *semaphore.Weighted
-	forward       *httputil.ReverseProxy
+	answers       answers
+	intake        intake
+	transport     *unifapi.Transport
 }
 
-// NewServer returns a proxy that sends calls through transport, which must supply the API's host.
-// It answers 503 while maxCallers calls are waiting or under way.
-func NewServer(transport http.RoundTripper, maxCallers int) *http.Server {
-	h := &handler{
-		via: "1.1 unifapi-" + strings.ToLower(rand.Text()[:10]), maxCallers: maxCallers,
+// New returns a proxy for the API at baseURL, which it reaches through base, or over the network if
+// that is nil. It answers 503 while maxCallers calls are waiting or under way.
+func New(baseURL string, base http.RoundTripper, maxCallers int, logger *slog.Logger) (*Proxy, error) {
+	api, err := url.Parse(baseURL)
+	if err != nil {
+		return nil, errors.New("the base URL is malformed") // err would quote it
+	}
+	if base == nil {
+		base = newNetwork()
+	}
+	p := &Proxy{
+		api: api, logger: logger, via: "1.1 unifapi-" + strings.ToLower(rand.Text()[:10]), maxCallers: maxCallers,
 		callers: semaphore.NewWeighted(int64(maxCallers)), held: semaphore.NewWeighted(maxHeld),
+		answers: answers{byHash: map[digest]*answer{}},
 	}
-	h.forward = &httputil.ReverseProxy{
-		Transport: transport, Rewrite: h.rewrite, ModifyResponse: readWholeAnswer, ErrorHandler: replyFailure,
-	}
-	return &http.Server{Handler: h, MaxHeaderBytes: maxHeader, ReadTimeout: callerTimeout, IdleTimeout: 2 * time.Minute}
+	p.intake = intake{base: base, answers: &p.answers, turns: semaphore.NewWeighted(maxLarge)}
+	return p, nil
 }
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w = timedWriter{w}
+// Options returns what the proxy needs of its transport, besides the base URL and a meter.
+func (p *Proxy) Options() []unifapi.Option {
+	return []unifapi.Option{unifapi.WithTransport(&p.intake), unifapi.WithHook(func(e unifapi.Event) {
+		switch e.Kind {
+		case unifapi.EventDone:
+			callOf(e.Context).done = e
+		case unifapi.EventAbandoned:
+			callOf(e.Context).log(p.logger, "abandoned", e.StatusCode, e)
+		}
+	})}
+}
+
+// Server returns a server that sends calls through transport.
+func (p *Proxy) Server(transport *unifapi.Transport) *http.Server {
+	p.transport = transport
+	return &http.Server{
+		Handler: http.HandlerFunc(p.route), MaxHeaderBytes: maxHeader,
+		ReadTimeout: callerTimeout, IdleTimeout: 2 * time.Minute,
+	}
+}
+
+func (p *Proxy) route(w http.ResponseWriter, r *http.Request) {
+	c := &call{ResponseWriter: w, operation: r.Method, answered: make(chan struct{})}
+	misdirected := p.misdirected(r)
+	if !misdirected { // another host's path and token are not ours to log
+		c.keyID, c.operation = p.transport.KeyID(callersKey(r.Header)), operationOf(r)
+	}
+	if !misdirected && reads(r, "/healthz") {
+		fmt.Fprintln(c, "ok")
+		return
+	}
+	defer func() { c.log(p.logger, "call", c.status, c.done) }()
 	switch {
-	case strings.Contains(strings.Join(r.Header["Via"], ","), h.via):
-		replyError(w, http.StatusLoopDetected,
+	case misdirected:
+		replyError(c, http.StatusMisdirectedRequest,
+			"The proxy serves only the API. Make it your base URL, and not your http_proxy or https_proxy.")
+	case strings.Contains(strings.Join(r.Header["Via"], ","), p.via):
+		replyError(c, http.StatusLoopDetected,
 			"The proxy was sent its own request: its UNIFAPI_BASE_URL points at the proxy itself.")
-	case callersKey(r.Header) == "":
-		replyError(w, http.StatusUnauthorized,
+	case callersKey(r.Header) == "" && !reads(r, specPath):
+		replyError(c, http.StatusUnauthorized,
 			"The proxy holds no key. Send yours in Authorization, X-API-Key or X-UnifAPI-Key.")
 	case !strings.HasPrefix(r.URL.Path, "/") || slices.Contains(strings.Split(r.URL.Path, "/"), ".."):
-		replyError(w, http.StatusBadRequest, "The proxy forwards only paths under the API's base URL.")
+		replyError(c, http.StatusBadRequest, "The proxy forwards only paths under the API's base URL.")
 	case r.ContentLength > maxBody:
-		replyTooLarge(w)
-	case !h.callers.TryAcquire(1):
-		replyBusy(w, "The proxy already has %d calls waiting or under way.", h.maxCallers)
+		replyTooLarge(c)
+	case p.answers.full():
+		replyFailure(c, r, errFull)
+	case !p.callers.TryAcquire(1):
+		replyBusy(c, "The proxy already has %d calls waiting or under way.", p.maxCallers)
 	default:
-		defer h.callers.Release(1)
-		h.serve(w, r)
+		defer p.callers.Release(1)
+		p.serve(c, r.WithContext(context.WithValue(r.Context(), callKey{}, c)))
 	}
+}
+
+// reads reports whether r is a GET or a HEAD of path.
+func reads(r *http.Request, path string) bool {
+	return r.URL.Path == path && (r.Method == http.MethodGet || r.Method == http.MethodHead)
+}
+
+// misdirected reports a request for a tunnel, or for a whole URL that is neither the API's nor the
+// proxy's. A Host header shows nothing, as the proxy can go by any name.
+func (p *Proxy) misdirected(r *http.Request) bool {
+	own := r.Context().Value(http.LocalAddrContextKey).(net.Addr).String()
+	_, port, _ := net.SplitHostPort(own)
+	hosts := []string{"", strings.ToLower(p.api.Host), own, "localhost:" + port}
+	return r.Method == http.MethodConnect || !slices.Contains(hosts, strings.ToLower(r.URL.Host))
 }
 
 // serve reads the body before the call queues, because net/http notices that a caller has hung
 // up only once the body has been read.
-func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	reserved := r.ContentLength
 	if reserved < 0 {
 		reserved = maxBody
 	}
 	held := sizeOfHead(r) + reserved
-	if !h.held.TryAcquire(held) {
+	if !p.held.TryAcquire(held) {
 		replyBusy(w, "The proxy already holds %d MiB of requests.", maxHeld>>20)
 		return
 	}
-	defer func() { h.held.Release(held) }()
+	defer func() { p.held.Release(held) }()
 
 	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxBody))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
@@ -107,14 +173,29 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	unused := reserved - int64(len(body))
-	h.held.Release(unused)
+	p.held.Release(unused)
 	held -= unused
 
 	read := *r
 	read.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	read.Body, _ = read.GetBody()
 	read.ContentLength, read.TransferEncoding = int64(len(body)), nil
-	h.forward.ServeHTTP(w, &read)
+	p.forward(w, &read)
+}
+
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
+	relay := httputil.ReverseProxy{
+		Transport: p.transport, Rewrite: p.rewrite, ModifyResponse: p.answers.hold, ErrorHandler: replyFailure,
+	}
+	if reads(r, specPath) { // it has no bill for the meter, and no key to be paced under
+		ctx, cancel := context.WithTimeout(r.Context(), specTimeout)
+		defer cancel()
+		r, relay.Transport, relay.ModifyResponse = r.WithContext(ctx), p.intake.base, nil
+		relay.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) {
+			replyError(w, http.StatusBadGateway, "The OpenAPI document did not come: %v", err)
+		}
+	}
+	relay.ServeHTTP(w, r)
 }
 
 // sizeOfHead is about the memory that a request's line and headers take. Short headers
@@ -130,40 +211,17 @@ func sizeOfHead(r *http.Request) int64 {
 	return int64(size)
 }
 
-// rewrite leaves the URL with no host, so that it can only go to the base URL.
-func (h *handler) rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL = &url.URL{Path: r.In.URL.Path, RawPath: r.In.URL.RawPath, RawQuery: r.In.URL.RawQuery}
-	r.Out.Host = ""
+// rewrite aims a request at the base URL, with its caller's key if it needs one.
+func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
+	r.SetURL(p.api)
+	r.Out.URL.User, r.Out.URL.RawQuery = nil, r.In.URL.RawQuery // ReverseProxy drops what it cannot parse
 	for _, name := range droppedHeaders {
 		r.Out.Header.Del(name)
 	}
-	r.Out.Header.Set("Authorization", "Bearer "+callersKey(r.In.Header))
-	r.Out.Header.Add("Via", h.via)
-}
-
-// readWholeAnswer buffers the answer, so that one that breaks off can be reported as an error.
-// The only other way is to drop the connection, and many clients would then retry and pay again.
-func readWholeAnswer(resp *http.Response) error {
-	defer resp.Body.Close()
-	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxAnswer)+bytes.MinRead))
-	if _, err := body.ReadFrom(http.MaxBytesReader(nil, resp.Body, maxAnswer)); err != nil {
-		return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
+	if !reads(r.In, specPath) {
+		r.Out.Header.Set("Authorization", "Bearer "+callersKey(r.In.Header))
 	}
-	resp.Body = io.NopCloser(body)
-	resp.ContentLength = int64(body.Len()) // with a length, it is not flushed piece by piece
-	return nil
-}
-
-// timedWriter gives up on a caller that has stopped reading, which would otherwise keep
-// its place and its answer for ever. The server's WriteTimeout would count the queue too.
-type timedWriter struct{ http.ResponseWriter }
-
-func (w timedWriter) Write(p []byte) (int, error) {
-	deadline := time.Now().Add(callerTimeout)
-	if err := http.NewResponseController(w.ResponseWriter).SetWriteDeadline(deadline); err != nil {
-		return 0, err
-	}
-	return w.ResponseWriter.Write(p)
+	r.Out.Header.Add("Via", p.via)
 }
 
 // callersKey returns the key that a request brings, or "".
@@ -189,6 +247,8 @@ func replyFailure(w http.ResponseWriter, _ *http.Request, err error) {
 	case tooLate:
 		w.Header().Set("Retry-After", strconv.Itoa(max(int(math.Ceil(time.Until(late.RetryAt).Seconds())), 1)))
 		replyError(w, http.StatusTooManyRequests, "The call would queue for longer than the proxy's --max-wait: %v", err)
+	case errors.Is(err, errFull) && errors.Is(err, unifapi.ErrNotSent):
+		replyBusy(w, "%v", err)
 	case errors.Is(err, unifapi.ErrNotSent):
 		replyError(w, http.StatusServiceUnavailable, "%v", err)
 	default:
@@ -209,7 +269,8 @@ func replyBusy(w http.ResponseWriter, format string, args ...any) {
 func replyError(w http.ResponseWriter, status int, format string, args ...any) {
 	errorType := map[int]string{
 		400: "validation_error", 401: "unauthorized", 402: "insufficient_credits", 413: "validation_error",
-		429: "rate_limited", 502: "network_error", 503: "upstream_unavailable", 508: "proxy_loop",
+		421: "misdirected_request", 429: "rate_limited", 502: "network_error", 503: "upstream_unavailable",
+		508: "proxy_loop",
 	}[status]
 	message := strings.ReplaceAll(fmt.Sprintf(format, args...), "unifapi: ", "")
 	w.Header().Set("Content-Type", "application/json")

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/unifapi/unifapi"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -34,10 +36,21 @@ func (l pipeListener) Addr() net.Addr { return new(net.TCPAddr) }
 // proxyInMemory returns a function that sends text on a new connection to a proxy with
 // room for one caller.
 func proxyInMemory(t *testing.T, api *unifapitest.Server) func(text string) caller {
-	server, listener := NewServer(api.Client().Transport, 1), make(pipeListener)
+	_, send := startInMemory(t, api, 1)
+	return send
+}
+
+func startInMemory(t *testing.T, api *unifapitest.Server, maxCallers int) (*Proxy, func(text string) caller) {
+	p, err := New(api.URL, api.Transport(), maxCallers, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	opts := append(p.Options(), unifapi.WithBaseURL(api.URL),
+		unifapi.WithMeter(new(unifapi.Meter)), unifapi.WithPrivatePacer())
+	server, listener := p.Server(unifapi.NewTransport("", opts...)), make(pipeListener)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
-	return func(text string) caller {
+	return p, func(text string) caller {
 		near, far := net.Pipe()
 		listener <- far
 		fmt.Fprint(near, text)
