@@ -56,7 +56,7 @@ func startProxy(b *testing.B, baseURL string) string {
 	if out, err := exec.CommandContext(b.Context(), "go", "-C", "..", "build", "-o", program, "./cmd/unifapi").CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	cmd := exec.CommandContext(b.Context(), program, "proxy", "--listen", "127.0.0.1:0")
+	cmd := exec.CommandContext(b.Context(), program, "proxy", "--log", "off", "--listen", "127.0.0.1:0")
 	cmd.Env = append(os.Environ(), "UNIFAPI_BASE_URL="+baseURL, "UNIFAPI_STATE_DIR="+dir)
 	stderr, err := cmd.StderrPipe()
 	must(err)
