@@ -82,6 +82,21 @@ func TestAFailedRunMakesNoAnswerNewer(t *testing.T) {
 	n.run(exit.Usage, n.job("--out out.jsonl --overwrite")...).said("days ago").said("--restart")
 }
 
+func TestUpdatesThatRunOutOfCreditsGetToEveryListing(t *testing.T) {
+	t.Parallel()
+	tl := &timelines{}
+	accounts := numbered("1", 300)
+	s := newTimelines(t, tl, 30, accounts...)
+	s.run(0, tweets("--all")...)
+	tl.days.Add(1)
+	for range 4 { // each pays for half of the accounts, and 64 are under way at a time
+		s.age(7 * 24 * time.Hour)
+		s.api.SetCredits(150 * 20)
+		s.run(exit.Unfinished, tweets("--new")...)
+	}
+	wantEqual(t, strings.Count(s.read("out.jsonl"), day(31)), len(accounts))
+}
+
 func TestNewOnOddRows(t *testing.T) {
 	t.Parallel()
 	future := time.Now().AddDate(5, 0, 0).Format(time.RFC3339)

@@ -154,7 +154,7 @@ func (j *Job) writeTable(w *bufio.Writer) (err error) {
 	}
 
 	again := func(extension string) string {
-		return fmt.Sprintf("to have it all, for nothing, run the job with --out %s --journal %s",
+		return fmt.Sprintf("to have it all, at no cost, run the job with --out %s --journal %s",
 			strings.TrimSuffix(o.Out, filepath.Ext(o.Out))+extension, j.files.journal)
 	}
 	switch {

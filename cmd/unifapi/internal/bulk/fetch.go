@@ -70,7 +70,8 @@ func (j *Job) fetchAll(ctx context.Context, client request.Client) error {
 
 // yieldDue yields each call that has something to buy. It returns pool.ErrStopped if yield wants no more.
 func (j *Job) yieldDue(ctx context.Context, yield func(call) bool) error {
-	for _, now := range []turn{firstTry, retry} {
+	for before := range retry {
+		now := before + 1
 		if !slices.Contains(j.turns, now) {
 			continue
 		}

@@ -27,6 +27,8 @@ type history struct {
 	// outputs holds the hashes of the files that the job may replace, and whether it wrote them
 	// itself.
 	outputs map[string]bool
+	// updates holds the offset at which each update began, in order.
+	updates []int64
 	// goals holds, by the output's name, the goal of the last run that finished it.
 	goals map[string]goal
 }
@@ -65,6 +67,9 @@ func (h *history) note(e entry) {
 	case e.Run != nil:
 		h.renumberSamples()
 		h.lastRun, h.lastEnd = e.Run, nil
+		if e.Run.UpdateFrom > 0 && !slices.Contains(h.updates, e.Run.UpdateFrom) {
+			h.updates = append(h.updates, e.Run.UpdateFrom)
+		}
 	case e.Output != nil:
 		h.outputs[e.Output.Hash] = e.Output.Name != ""
 	case e.Finished != nil:

@@ -72,7 +72,7 @@ func (l *listing) add(pg page) {
 // pass returns the nth pass, which it begins if it is new.
 func (l *listing) pass(n int) *pass {
 	for n >= len(l.passes) {
-		l.passes = append(l.passes, &pass{floor: l.newest})
+		l.passes = append(l.passes, &pass{floor: cmp.Or(l.newest, l.Since)})
 	}
 	return l.passes[max(n, 0)]
 }

@@ -93,8 +93,8 @@ func (j *Job) decide(id identity) (anew bool, err error) {
 	case !past.paid:
 		return true, nil
 	case foreign && !o.fresh():
-		return !ours, exit.Usagef("%s has been edited, or is not this job's; pass --resume to replace it with "+
-			"what is in %s, or --overwrite in place of --new or --resume to buy it again", o.Out, f.journal)
+		return !ours, exit.Usagef("%s has been edited, or is not this job's; pass --resume to rewrite it "+
+			"from %s at no cost, or --overwrite (without --new) to buy it again", o.Out, f.journal)
 	case ours && o.New, isRetry && !stale:
 		return false, nil
 	case past.finished() && !isRetry && (o.Overwrite || o.Journal == "" && f.found == ""):

@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 	"strings"
@@ -23,8 +24,22 @@ type turn byte
 const (
 	never turn = iota
 	firstTry
-	retry
+	retry turn = math.MaxUint8
 )
+
+// turnOf returns the turn of a call that is due. Listings go in the order of the updates that last
+// read them, so that updates which keep running out of credits still get to each one.
+func (j *Job) turnOf(s state) turn {
+	switch {
+	case s.failure != nil && s.failure.Type != cutShort:
+		return retry
+	case s.listing == nil:
+		return firstTry
+	}
+	recent := j.journal.updates[max(len(j.journal.updates)-int(retry-firstTry-1), 0):]
+	readIn, _ := slices.BinarySearch(recent, s.listing.passes[len(s.listing.passes)-1].began)
+	return firstTry + turn(readIn)
+}
 
 // Workers is how many of the job's requests may be under way at once.
 func (j *Job) Workers() int {
@@ -51,9 +66,8 @@ func (j *Job) survey(lastWrite time.Time) error {
 		if err != nil || !s.due {
 			return false, err
 		}
-		j.turns[c.Index] = firstTry
-		if s.failure != nil && s.failure.Type != cutShort {
-			j.turns[c.Index] = retry
+		j.turns[c.Index] = j.turnOf(s)
+		if j.turns[c.Index] == retry {
 			c.info.BatchKind += " again"
 		}
 		if s.strikes > 0 { // it goes alone

@@ -102,7 +102,7 @@ func (t *tally) noteTried(c call, rows int, s state, turn turn) {
 	}
 	if s.due {
 		t.Left += rows
-		if turn == firstTry || t.retriesCount {
+		if turn != retry || t.retriesCount {
 			t.streak++
 		}
 		if t.streak >= max(maxFailures, outageBatches*c.info.BatchSize) && t.outage == nil {

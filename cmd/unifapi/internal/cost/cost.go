@@ -22,8 +22,10 @@ type Estimate struct {
 	Endless bool
 
 	credits float64
-	guessed bool   // some call's price is not known
-	noBound string // why nothing bounds the credits, and what would
+	guessed bool // some call's price is not known
+	// missesCost is true if a record that is missing is asked for again, in calls that have a minimum.
+	missesCost bool
+	noBound    string // why nothing bounds the credits, and what would
 }
 
 // AddCall adds one call, which serves n requests like info. Only a batch serves more than one.
@@ -33,6 +35,7 @@ func (e *Estimate) AddCall(info unifapi.RequestInfo, n int) {
 	// as a few of a batch's records may go in a call of their own.
 	e.credits += info.Price + float64(n-1)
 	e.guessed = e.guessed || !info.PriceKnown
+	e.missesCost = e.missesCost || info.BatchSize > 1 && info.MinPrice > 1
 }
 
 // AddListing adds the pages for so many rows of a listing, or for all of them if rows is 0.
@@ -83,6 +86,8 @@ func (e *Estimate) Describe(maxCredits float64) string {
 			Credits(maxCredits), calls)
 	case e.noBound != "":
 		return fmt.Sprintf("cost: no bound, as %s; %s", e.noBound, calls)
+	case e.missesCost:
+		return fmt.Sprintf("cost: at most %s, if every value has a record; %s", Credits(e.credits), calls)
 	case e.guessed:
 		return fmt.Sprintf("cost: at most %s, if a call of unknown price costs as much as the dearest; %s",
 			Credits(e.credits), calls)
