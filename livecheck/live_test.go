@@ -13,6 +13,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/url"
 	"os"
@@ -37,6 +38,10 @@ func TestMain(m *testing.M) {
 	if *live { // so that the output is the report alone, and is paid for once
 		_ = flag.Set("test.run", "^TestAssumptions$")
 		_ = flag.Set("test.count", "1")
+		_ = flag.Set("test.cpu", "1")
+		if !testing.Verbose() {
+			log.Fatal("-live needs -v, or go test would hide the report")
+		}
 	}
 	goleak.VerifyTestMain(m)
 }

@@ -78,7 +78,7 @@ func checkHeader(f *os.File) error {
 	const size, versionAt, applicationIDAt = 100, 60, 68
 	header, err := io.ReadAll(io.LimitReader(f, size))
 	switch {
-	case err != nil || len(header) == 0:
+	case err != nil || len(bytes.Trim(header, "\x00")) == 0: // zeros while another process creates it
 		return err
 	case len(header) < size || !bytes.HasPrefix(header, []byte("SQLite format 3\x00")):
 		return errNotOurs

@@ -35,6 +35,7 @@ func TestCallExitStatuses(t *testing.T) {
 		"not a JSON object": {"/a", "--data", "[1]"},
 		"--data: open":      {"/a", "--data", "@absent.json"},
 		"--max-credits":     {"/a", "--max-credits", "0"},
+		"needs --redis":     {"/a", "redis://:made-up-password@localhost"},
 		"--redis takes":     {"/a", "--redis", "localhost"},
 	} {
 		wantEqual(t, s.run(exit.Usage, append([]string{"call"}, args...)...).said(cause).stdout.String(), "")

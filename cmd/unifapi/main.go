@@ -74,7 +74,11 @@ func main() {
 	if err == nil || errors.Is(err, exit.ErrReaderGone) {
 		return
 	}
-	note("%s", exit.Message(err))
+	if notesAsJSON {
+		slog.Error(exit.Message(err))
+	} else {
+		note("%s", exit.Message(err))
+	}
 	if ctx.Err() != nil {
 		os.Exit(exit.Interrupted)
 	}
@@ -107,12 +111,15 @@ func version() string {
 	return "unifapi " + info.Main.Version + " " + info.GoVersion
 }
 
-// checkArgs refuses what a shell has mangled. It comes before kong, which would replace bytes that are not UTF-8.
+// checkArgs refuses what a shell or a slip has mangled. It comes before kong, which would replace bytes that are not UTF-8.
 func checkArgs(args []string) error {
-	for _, arg := range args {
-		if !utf8.ValidString(arg) {
+	for i, arg := range args {
+		switch {
+		case redisLogin.MatchString(arg) && (i == 0 || args[i-1] != "--redis"): // another error would quote its password
+			return exit.Usagef("a Redis URL needs --redis before it")
+		case !utf8.ValidString(arg):
 			return exit.Usagef("the argument %.60q is not UTF-8; set your terminal to that encoding", hideRedisURL(arg))
-		} else if strings.HasPrefix(arg, "'") {
+		case strings.HasPrefix(arg, "'"):
 			return exit.Usagef("the argument %.60s starts with a quote, as cmd.exe leaves single ones in; "+
 				"use double quotes there, and --data @FILE for JSON", hideRedisURL(arg))
 		}

@@ -191,7 +191,7 @@ func TestProxyLogsEachCall(t *testing.T) {
 		}
 	}
 	wantEqual(t, fmt.Sprint(calls), fmt.Sprint(map[string]bool{
-		label + " GET /x/users/1/tweets 200 7\n": true, " GET /a 401 0\n": true,
+		label + " GET /x/users/1/tweets 200 7\n": true, " GET 401 0\n": true,
 		label + " GET /../[key] 400 0\n": true, " GET 421 0\n": true,
 	}))
 }

@@ -15,7 +15,7 @@ import (
 
 var (
 	// redisLogin matches a URL's scheme, its user and password, and the rest.
-	redisLogin = regexp.MustCompile(`(?is)^(rediss?://)(.*)(@.*)$`)
+	redisLogin = regexp.MustCompile(`(?is)^((?:rediss?|unix)://)(.*)(@.*)$`)
 	// redisURLOnward matches from the start of a Redis URL to the end of a text.
 	redisURLOnward = regexp.MustCompile(`(?is)(rediss?|unix)://.*`)
 	// clusterSigns are what a node of a Cluster says to INFO, to HELLO and to SELECT.

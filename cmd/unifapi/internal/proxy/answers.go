@@ -23,10 +23,7 @@ const (
 // digest tells bodies apart by 128 bits, under secret seeds. SHA-256 would take seconds for a crowd.
 type digest [2]uint64
 
-var (
-	seeds   = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
-	buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-)
+var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
 // answers holds the answers that callers are reading, each once however many read it.
 type answers struct {
@@ -35,6 +32,7 @@ type answers struct {
 	mu       sync.Mutex
 	byHash   map[digest]*answer
 	inMemory int64
+	spare    bytes.Buffer // the copy of a body that is made to tell whether it is held already
 }
 
 type answer struct {
@@ -53,16 +51,23 @@ func (a *answers) hold(resp *http.Response) error {
 	if resp.ContentLength > maxAnswer {
 		return fmt.Errorf("its answer is over %d MiB", maxAnswer>>20)
 	}
-	// The transport has the body in memory, so this is quick. The lock allows one spare copy at a time.
+	source := io.Reader(http.MaxBytesReader(nil, resp.Body, maxAnswer))
+	// The transport has a success in memory, but a long failure may still be arriving. Nobody must wait for that.
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		failure, err := io.ReadAll(source)
+		if err != nil {
+			return brokeOff(err)
+		}
+		source = bytes.NewReader(failure)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	body := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(body)
+	body := &a.spare
 	body.Reset()
 	body.Grow(int(max(resp.ContentLength, 0)) + bytes.MinRead)
-	size, err := body.ReadFrom(http.MaxBytesReader(nil, resp.Body, maxAnswer))
+	size, err := body.ReadFrom(source)
 	if err != nil {
-		return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
+		return brokeOff(err)
 	}
 	hash := digest{maphash.Bytes(seeds[0], body.Bytes()), maphash.Bytes(seeds[1], body.Bytes())}
 	if a.byHash[hash] == nil {
@@ -84,6 +89,10 @@ func (a *answers) hold(resp *http.Response) error {
 	resp.Body = heldBody{io.NewSectionReader(held.content, 0, size), release}
 	resp.ContentLength = size // with a length, it is not flushed piece by piece
 	return nil
+}
+
+func brokeOff(err error) error {
+	return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
 }
 
 // place copies data to memory, or to a file if that is full. If no file takes it, memory must, as it is paid for.

@@ -22,6 +22,9 @@ type call struct {
 	answered chan struct{}
 }
 
+// statusCallerLeft is what the log says of a caller who hung up, as nginx does.
+const statusCallerLeft = 499
+
 type callKey struct{}
 
 // callOf returns the call that a context, or one with its values, was made for.

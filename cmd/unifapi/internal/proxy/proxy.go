@@ -104,14 +104,20 @@ func (p *Proxy) Server(transport *unifapi.Transport) *http.Server {
 func (p *Proxy) route(w http.ResponseWriter, r *http.Request) {
 	c := &call{ResponseWriter: w, operation: r.Method, answered: make(chan struct{})}
 	misdirected := p.misdirected(r)
-	if !misdirected { // another host's path and token are not ours to log
+	// Another host's path and token are not ours to log. With no key in a header, the path may hold one.
+	if !misdirected && (callersKey(r.Header) != "" || reads(r, specPath)) {
 		c.keyID, c.operation = p.transport.KeyID(callersKey(r.Header)), operationOf(r)
 	}
 	if !misdirected && reads(r, "/healthz") {
 		fmt.Fprintln(c, "ok")
 		return
 	}
-	defer func() { c.log(p.logger, "call", c.status, c.done) }()
+	defer func() {
+		if errors.Is(c.done.Err, context.Canceled) {
+			c.status = statusCallerLeft
+		}
+		c.log(p.logger, "call", c.status, c.done)
+	}()
 	switch {
 	case misdirected:
 		replyError(c, http.StatusMisdirectedRequest,

@@ -35,9 +35,9 @@ func checkWorkbook(ctx context.Context, archive *zip.Reader, longNumbers map[str
 	var sheets, text, styles, other float64 // no part can be larger than it says
 	var withCells []*zip.File
 	for _, part := range archive.File {
-		name, size := strings.ToLower(part.Name), float64(part.UncompressedSize64)
+		name, size := strings.ToLower(strings.ReplaceAll(part.Name, `\`, "/")), float64(part.UncompressedSize64)
 		isSheet, isText := strings.HasPrefix(name, "xl/worksheets/sheet"), name == "xl/sharedstrings.xml"
-		if isText || path.Dir(name) == "xl/worksheets" {
+		if isText || strings.Contains(name, "sheet") && path.Ext(name) == ".xml" {
 			withCells = append(withCells, part)
 		}
 		switch {
