@@ -194,6 +194,18 @@ func TestLeavesOtherFilesUntouched(t *testing.T) {
 	}
 }
 
+// A file can have its length before its first page, while another process creates it.
+func TestAHeaderOfZerosIsLeftForSQLiteToJudge(t *testing.T) {
+	path := newPath(t)
+	check(t, os.WriteFile(path, make([]byte, pageSize), 0o600))
+	_, err := prepareFile(path)
+	check(t, err)
+
+	check(t, os.WriteFile(path, append(make([]byte, 99), 1), 0o600))
+	_, err = prepareFile(path)
+	wantError(t, err, "not a unifapi store")
+}
+
 // The file was written by format 1, and must never be made again.
 func TestReadsFormat1(t *testing.T) {
 	pinned, err := os.ReadFile("testdata/format1.db")

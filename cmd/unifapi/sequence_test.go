@@ -135,6 +135,22 @@ func TestNewOnOddRows(t *testing.T) {
 	}
 }
 
+func TestNewStopsAtSinceWhenAllDatesAreInTheFuture(t *testing.T) {
+	t.Parallel()
+	year := time.Now().Year() + 5
+	tl := &timelines{arrange: func(rows []post) []post {
+		for i := range rows {
+			rows[i].CreatedAt = strings.Replace(rows[i].CreatedAt, "2024", fmt.Sprint(year), 1)
+		}
+		return rows
+	}}
+	s := newTimelines(t, tl, 50, "1")
+	s.buy(bill{1, 20}, tweets("--since", strings.Replace(day(46), "2024", fmt.Sprint(year), 1))...)
+	tl.days.Add(3)
+	s.buy(bill{1, 20}, tweets("--new")...)
+	wantEqual(t, strings.Count(s.read("out.jsonl"), "created_at"), 8)
+}
+
 func TestAnOperationWithOnePage(t *testing.T) {
 	t.Parallel()
 	var days atomic.Int64

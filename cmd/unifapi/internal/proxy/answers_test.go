@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"io"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -56,4 +57,28 @@ func TestALargeAnswerIsReadWithNoTurn(t *testing.T) {
 			t.Errorf("it waited %v, want %v", waited, turnTimeout)
 		}
 	})
+}
+
+func TestASlowFailureHoldsUpNoOtherAnswer(t *testing.T) {
+	held := answers{byHash: map[digest]*answer{}}
+	body, api := io.Pipe()
+	failure := &http.Response{StatusCode: http.StatusNotFound, ContentLength: -1, Body: body}
+	done := make(chan error)
+	go func() { done <- held.hold(failure) }()
+
+	_, _ = io.WriteString(api, "no such ") // it returns once hold is reading
+	if held.mu.TryLock() {
+		held.mu.Unlock()
+	} else {
+		t.Error("the lock that every answer needs is held while a failure arrives")
+	}
+	_, _ = io.WriteString(api, "record")
+	api.Close()
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	defer failure.Body.Close()
+	if got, err := io.ReadAll(failure.Body); err != nil || string(got) != "no such record" {
+		t.Errorf("got %q, error %v; want the whole failure", got, err)
+	}
 }

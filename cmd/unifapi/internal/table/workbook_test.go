@@ -142,10 +142,15 @@ func zipClaiming(t *testing.T, size uint64, parts ...string) string {
 
 // withSheet returns a zip file with only a sheet, which has some rows of XML.
 func withSheet(t *testing.T, rows string) string {
+	return withSheetAt(t, "xl/worksheets/data.xml", rows)
+}
+
+// withSheetAt is like withSheet, but names the sheet's part.
+func withSheetAt(t *testing.T, part, rows string) string {
 	var file strings.Builder
 	archive := zip.NewWriter(&file)
 	sheet := &fstest.MapFile{Data: []byte("<worksheet><sheetData>" + rows + "</sheetData></worksheet>")}
-	if err := errors.Join(archive.AddFS(fstest.MapFS{"xl/worksheets/data.xml": sheet}), archive.Close()); err != nil {
+	if err := errors.Join(archive.AddFS(fstest.MapFS{part: sheet}), archive.Close()); err != nil {
 		t.Fatal(err)
 	}
 	return file.String()
@@ -177,5 +182,17 @@ func TestWhatIsNoUsableWorkbookIsRefused(t *testing.T) {
 		{"a.xls", "\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an old .xls workbook"},
 	} {
 		wantRefusal(t, c.name, c.file, wanting(idColumn), c.want)
+	}
+}
+
+func TestASheetWithAnOddNameIsChecked(t *testing.T) {
+	t.Parallel()
+	for _, part := range []string{
+		`xl\worksheets\sheet1.xml`, "xl/sheet1.xml", "xl/worksheets/2026/data.xml", "XL/Worksheets/Sheet1.XML",
+	} {
+		t.Run(part, func(t *testing.T) {
+			file := withSheetAt(t, part, `<row><c r="A1"><f>1+1</f></c></row>`)
+			wantRefusal(t, "a.xlsx", file, wanting(idColumn), `no saved result (cell "A1")`)
+		})
 	}
 }
