@@ -362,6 +362,7 @@ func TestASlowStore(t *testing.T) {
 }
 
 func TestADistantStore(t *testing.T) {
+	rig.Long(t)
 	for _, deadline := range []time.Duration{100 * ms, 140 * ms, 200 * ms} {
 		rig.Bubble(t, fmt.Sprint("a call with ", deadline, " to live fails alone"), func(t *testing.T) {
 			var seen outages

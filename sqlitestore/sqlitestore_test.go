@@ -17,6 +17,7 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -300,6 +301,7 @@ func TestConcurrentAnswersAreEachSwappedOnce(t *testing.T) {
 }
 
 func TestHoldsTheLargestAnswer(t *testing.T) {
+	rig.Long(t)
 	s, value := open(t, newPath(t)), strings.Repeat("x", 64<<20)
 	put(t, s, "cache:a", value, time.Hour)
 	put(t, s, "cache:a", value+"y", time.Hour)

@@ -115,7 +115,7 @@ func version() string {
 func checkArgs(args []string) error {
 	for i, arg := range args {
 		switch {
-		case redisLogin.MatchString(arg) && (i == 0 || args[i-1] != "--redis"): // another error would quote its password
+		case redisLogin.MatchString(arg) && (i == 0 || args[i-1] != "--redis"): // other errors would quote it
 			return exit.Usagef("a Redis URL needs --redis before it")
 		case !utf8.ValidString(arg):
 			return exit.Usagef("the argument %.60q is not UTF-8; set your terminal to that encoding", hideRedisURL(arg))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,6 +21,7 @@ const testKey = "made-up-key-5f1c9e7a3b"
 var program string
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // most of these tests wait for a process; the command line can still set it
 	dir, err := os.MkdirTemp("", "unifapi-program-")
 	if err != nil {
 		panic(err)

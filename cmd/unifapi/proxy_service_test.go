@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -78,12 +79,14 @@ func crowd(t *testing.T, callers, distinct, size int) int {
 }
 
 func TestProxyHoldsASharedAnswerOnce(t *testing.T) {
+	rig.Long(t)
 	if peak := crowd(t, 300, 1, 5e6); peak >= 150 {
 		t.Errorf("the proxy took %d MiB, want under 150", peak)
 	}
 }
 
 func TestProxyBoundsAllAnswersTogether(t *testing.T) {
+	rig.Long(t)
 	if peak := crowd(t, 120, 120, 5e6); peak >= 500 {
 		t.Errorf("600 MB of answers took %d MiB, want under 500", peak)
 	}

@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
 func TestLookUp(t *testing.T) {
+	rig.Long(t)
 	for _, c := range []struct {
 		name    string
 		handler http.Handler
@@ -61,6 +63,7 @@ func inMemory(server *unifapitest.Server) []unifapi.Option {
 }
 
 func TestTimeToFinish(t *testing.T) {
+	rig.Long(t)
 	for _, latency := range []time.Duration{250 * time.Millisecond, 2 * time.Second, 10 * time.Second} {
 		t.Run(latency.String(), func(t *testing.T) { checkTimeToFinish(t, latency) })
 	}

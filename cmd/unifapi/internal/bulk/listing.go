@@ -72,7 +72,8 @@ func (l *listing) add(pg page) {
 // pass returns the nth pass, which it begins if it is new.
 func (l *listing) pass(n int) *pass {
 	for n >= len(l.passes) {
-		l.passes = append(l.passes, &pass{floor: cmp.Or(l.newest, l.Since)})
+		// With no newest date, as when all are in the future, it need go no deeper than the first pass.
+		l.passes = append(l.passes, &pass{floor: cmp.Or(l.newest, l.Since, l.passes[0].bottom)})
 	}
 	return l.passes[max(n, 0)]
 }

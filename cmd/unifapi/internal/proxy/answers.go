@@ -92,7 +92,7 @@ func (a *answers) hold(resp *http.Response) error {
 }
 
 func brokeOff(err error) error {
-	return fmt.Errorf("its answer broke off, or is over %d MiB: %w", maxAnswer>>20, err)
+	return fmt.Errorf("its answer broke off, or is too large: %w", err)
 }
 
 // place copies data to memory, or to a file if that is full. If no file takes it, memory must, as it is paid for.

@@ -37,7 +37,8 @@ func checkWorkbook(ctx context.Context, archive *zip.Reader, longNumbers map[str
 	for _, part := range archive.File {
 		name, size := strings.ToLower(strings.ReplaceAll(part.Name, `\`, "/")), float64(part.UncompressedSize64)
 		isSheet, isText := strings.HasPrefix(name, "xl/worksheets/sheet"), name == "xl/sharedstrings.xml"
-		if isText || strings.Contains(name, "sheet") && path.Ext(name) == ".xml" {
+		// A sheet's part can have any name, but these are where programs put one.
+		if strings.HasPrefix(name, "xl/worksheets/") || path.Dir(name) == "xl" && path.Ext(name) == ".xml" {
 			withCells = append(withCells, part)
 		}
 		switch {
