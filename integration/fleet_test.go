@@ -185,6 +185,7 @@ func TestAKilledProcess(t *testing.T) {
 }
 
 func TestStoreOutages(t *testing.T) {
+	rig.Long(t)
 	for name, fault := range map[string]sim.Fault{"down": sim.Down, "hung": sim.Hung} {
 		rig.Bubble(t, name+" during a hold, and back empty", func(t *testing.T) {
 			var seen outages

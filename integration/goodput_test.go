@@ -84,6 +84,7 @@ func shared() sim.NewClient {
 }
 
 func TestGoodputWithAStore(t *testing.T) {
+	rig.Long(t)
 	for _, rule := range vendorRules {
 		for _, n := range []int{1, 2, 8, 50} {
 			goodput{fmt.Sprint(n, " processes"), sim.Scenario{Workers: 120, Replicas: n}, 0.97, 0}.check(t, rule, shared)

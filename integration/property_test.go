@@ -72,6 +72,7 @@ func init() { _ = flag.Set("rapid.checks", "500") }
 // first usable answer. The histories here leave out the first two. Few allow the
 // third, and one in which it happens is excused from the check for refusals.
 func TestLoneProcessIsNeverRefusedOrStalled(t *testing.T) {
+	rig.Long(t)
 	var histories, excused int
 	rapid.Check(t, func(t *rapid.T) {
 		config := unifapitest.Config{

@@ -131,6 +131,7 @@ func (c *randomCall) brokenPromise(p protocol, arrivals []arrival) string {
 // The seed fixes each call's plan, but not how the calls interleave. So each
 // check has to hold for any timing.
 func TestWireRandomFailures(t *testing.T) {
+	rig.Long(t)
 	const calls, atOnce = 600, 6
 	eachProtocol(t, fmt.Sprint("seed ", *rig.Seed), func(t *testing.T, p protocol) {
 		t.Parallel()

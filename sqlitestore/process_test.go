@@ -21,6 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -236,6 +237,7 @@ func TestShortLivedProcessesShareABudget(t *testing.T) {
 }
 
 func TestShortLivedProcessesGoOnIntoLaterRounds(t *testing.T) {
+	rig.Long(t)
 	api, path := unifapitest.NewServer(unifapitest.Config{
 		Rule: unifapitest.Strict, Quota: 3, Window: time.Second,
 	}), newPath(t)

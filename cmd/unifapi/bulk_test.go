@@ -33,6 +33,7 @@ func (s *shell) letterJob(all bool) (args []string, output string) {
 }
 
 func TestBulkEscapesEachPlace(t *testing.T) {
+	t.Parallel()
 	const value = `a/b?c=d&e#f %41 "g" \ {n} é`
 	s := newShell(t, unifapitest.Config{Handler: echoAPI})
 	s.write("in.csv", "v,n,code\n\""+strings.ReplaceAll(value, `"`, `""`)+"\",12,007\n")
@@ -51,6 +52,7 @@ func TestBulkEscapesEachPlace(t *testing.T) {
 }
 
 func TestBulkKeepsTheOrderAndBuysEqualRowsOnce(t *testing.T) {
+	t.Parallel()
 	const distinct = 1500 // more than the workers, so that equal rows are never under way together
 	s := newShell(t, unifapitest.Config{Quota: 1e6, Batches: unifapitest.Batches{Reorder: true}})
 	var names []string
@@ -71,6 +73,7 @@ func TestBulkKeepsTheOrderAndBuysEqualRowsOnce(t *testing.T) {
 }
 
 func TestBulkBuysOneSpellingOfAUsername(t *testing.T) {
+	t.Parallel()
 	const distinct = 1500 // more than the workers, so that the spellings are never in one batch
 	s := newShell(t, unifapitest.Config{Quota: 1e6, Credits: 1000})
 	names := slices.Concat(numbered("Shop", distinct), numbered("shop", distinct), numbered("SHOP", distinct))
@@ -136,6 +139,7 @@ func TestBulkBatchesOneKeywordARow(t *testing.T) {
 }
 
 func TestBulkHasWorkersForSeveralFullBatches(t *testing.T) {
+	t.Parallel()
 	const batches = 3
 	var calls atomic.Int64
 	allOpen := make(chan struct{})
@@ -160,6 +164,7 @@ func TestBulkHasWorkersForSeveralFullBatches(t *testing.T) {
 }
 
 func TestAllOnAnArrayOfOne(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{})
 	output := s.run(0, "call", "/seo/keywords/overview", "--data", `{"keywords":["tea"]}`, "--all").stdout.String()
 	wantEqual(t, fmt.Sprint(decodeLines[struct{ Keyword string }](t, output)), "[{tea}]")
@@ -167,6 +172,7 @@ func TestAllOnAnArrayOfOne(t *testing.T) {
 }
 
 func TestAPageCutByPerCallCreditsNamesTheFlag(t *testing.T) {
+	t.Parallel()
 	const cause = "the call cost all that --per-call-credits allows, so the page may be incomplete"
 	// The size of LinkedIn's pages cannot be set, so --all cannot make them fit.
 	posts := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -188,6 +194,7 @@ func TestAPageCutByPerCallCreditsNamesTheFlag(t *testing.T) {
 }
 
 func TestBulkBuysEachSample(t *testing.T) {
+	t.Parallel()
 	var samples atomic.Int64
 	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		unifapitest.Reply(w, r, samples.Add(1))
@@ -202,6 +209,7 @@ func TestBulkBuysEachSample(t *testing.T) {
 }
 
 func TestBulkRepeatsOnlyFailuresThatMayPass(t *testing.T) {
+	t.Parallel()
 	var healthy atomic.Bool
 	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
@@ -230,6 +238,7 @@ func TestBulkRepeatsOnlyFailuresThatMayPass(t *testing.T) {
 }
 
 func TestBulkChecksTheWholeFileFirst(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{})
 	for cell, cause := range map[string]string{"1.23457E+18": "rounded", "caf\xe9": "not Unicode"} {
 		s.write("in.csv", "id\n"+strings.Repeat("1\n", 5000)+cell)
@@ -258,6 +267,7 @@ func (s *shell) wantFiles(want ...string) {
 }
 
 func TestBulkDryRun(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{})
 	var ids strings.Builder
 	for i := range 7000 {
@@ -271,6 +281,7 @@ func TestBulkDryRun(t *testing.T) {
 }
 
 func TestBulkNeverOverwritesUnasked(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	args, output := s.letterJob(false)
 	s.run(0, args...)
@@ -289,6 +300,7 @@ func TestBulkNeverOverwritesUnasked(t *testing.T) {
 }
 
 func TestTwoRunsCannotWriteOneFile(t *testing.T) {
+	t.Parallel()
 	release := make(chan struct{})
 	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
@@ -310,6 +322,7 @@ func TestTwoRunsCannotWriteOneFile(t *testing.T) {
 }
 
 func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
+	t.Parallel()
 	for _, all := range []bool{false, true} {
 		for cause, flags := range map[string][]string{"402": nil, "limit": {"--max-credits", "9", "--per-call-credits", "3"}} {
 			t.Run(fmt.Sprintf("%s/all=%v", cause, all), func(t *testing.T) {
@@ -339,6 +352,7 @@ func TestBulkGoesOnAfterCreditsRunOut(t *testing.T) {
 }
 
 func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
+	t.Parallel()
 	for _, flags := range [][]string{nil, {"--max-credits", "3"}} {
 		s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 		if flags == nil {
@@ -356,6 +370,7 @@ func TestBulkLosesNoRowOfAPageThatWasCutShort(t *testing.T) {
 }
 
 func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 2})
 	s.write("list.txt", "a")
 	wantText(t, s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--all").stdout.String(),
@@ -373,6 +388,7 @@ func TestBulkShowsWhatAStoppedJobPaidFor(t *testing.T) {
 }
 
 func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
+	t.Parallel()
 	var failing atomic.Bool
 	s := newShell(t, unifapitest.Config{Credits: 3, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if failing.Load() {
@@ -392,6 +408,7 @@ func TestBulkKeepsACutPageUntilItIsBoughtWhole(t *testing.T) {
 }
 
 func TestBulkStopsAtACutPageWithCallsWaiting(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	s.write("list.txt", "a\nb\nc\nd\ne\nf\n")
 	output := s.run(exit.Unfinished, "bulk", "/lists/{name}", "list.txt", "--max-credits", "4").stdout.String()
@@ -399,6 +416,7 @@ func TestBulkStopsAtACutPageWithCallsWaiting(t *testing.T) {
 }
 
 func TestAllOnWhatIsNoListing(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: echoAPI, Quota: 1000})
 	var ids strings.Builder
 	for i := range 500 {
@@ -422,6 +440,7 @@ func TestAllOnWhatIsNoListing(t *testing.T) {
 }
 
 func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
+	t.Parallel()
 	for status, body := range map[int]string{200: `{"message":"maintenance"}`, 403: `{"error":{"type":"forbidden"}}`, 502: `{"error":{"type":"network_error"}}`} {
 		s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(status)
@@ -433,6 +452,7 @@ func TestBulkTriesAgainWhatTheAPIDidNotSettle(t *testing.T) {
 }
 
 func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI, Credits: 5})
 	args, _ := s.letterJob(false)
 	s.run(exit.Unfinished, args...)
@@ -457,6 +477,7 @@ func TestBulkRefusesAnotherJobsJournal(t *testing.T) {
 // The pinned journal has a whole listing, one that failed for good, one that stopped after its
 // first page, and a last line that was cut off. It must never be edited.
 func TestBulkGoesOnFromAFormat1Journal(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	pinned, err := os.ReadFile("testdata/format1.journal")
 	if err != nil {

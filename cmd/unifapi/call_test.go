@@ -12,6 +12,7 @@ import (
 )
 
 func TestCallSendsWhatWasTyped(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: echoAPI, Keys: []string{testKey}})
 	s.write("body.json", "\uFEFF{\"a\":1}")
 	for want, args := range map[echoed][]string{
@@ -26,6 +27,7 @@ func TestCallSendsWhatWasTyped(t *testing.T) {
 }
 
 func TestCallExitStatuses(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Keys: []string{testKey}})
 	for cause, args := range map[string][]string{
 		"unknown flag":      {"/x/users/1", "--key", "k"},
@@ -55,6 +57,7 @@ func TestCallExitStatuses(t *testing.T) {
 }
 
 func TestCallAllPrintsARowALine(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{})
 	wantEqual(t, len(decodeLines[struct{}](t, s.run(0, "call", "/x/users/101/tweets", "--all").stdout.String())), 25)
 	s.wantCalls(1)
@@ -64,6 +67,7 @@ func TestCallAllPrintsARowALine(t *testing.T) {
 }
 
 func TestCallAllStopsWhenItsReaderGoes(t *testing.T) {
+	t.Parallel()
 	gone := make(chan struct{})
 	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("cursor") {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/unifapi/unifapi/cmd/unifapi/internal/exit"
+	"github.com/unifapi/unifapi/internal/rig"
 	"github.com/unifapi/unifapi/unifapitest"
 )
 
@@ -48,6 +49,7 @@ func (s *shell) dryRun(args ...string) string {
 }
 
 func TestTheDryRunIsNeverBelowTheBill(t *testing.T) {
+	rig.Long(t)
 	t.Parallel()
 	const (
 		overview = `/seo/keywords/overview --data {"keywords":["{id}"],"location":"{place}"}`

@@ -30,6 +30,7 @@ func TestFiveLoopsDrawNo429(t *testing.T) {
 }
 
 func TestCacheServesLaterRuns(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: thingsAPI})
 	s.write("list.txt", "a\nb\n")
 	for range 2 {
@@ -42,6 +43,7 @@ func TestCacheServesLaterRuns(t *testing.T) {
 }
 
 func TestRedisIsSharedBetweenMachines(t *testing.T) {
+	t.Parallel()
 	redis := miniredis.RunT(t)
 	redis.RequireAuth("made-up-password")
 	flag := "--redis=redis://:made-up-password@" + redis.Addr()
@@ -60,6 +62,7 @@ func TestRedisIsSharedBetweenMachines(t *testing.T) {
 }
 
 func TestDemoNeedsNoKey(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{})
 	cmd := s.command("call", "/x/users/by/username/ada", "--demo")
 	cmd.Env = append(cmd.Env, "UNIFAPI_API_KEY=")
@@ -69,6 +72,7 @@ func TestDemoNeedsNoKey(t *testing.T) {
 
 // The shell checks every output and file for the key.
 func TestAnEchoedKeyIsHidden(t *testing.T) {
+	t.Parallel()
 	s := newShell(t, unifapitest.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/things/garbled":
