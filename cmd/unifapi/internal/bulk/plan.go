@@ -12,7 +12,7 @@ const (
 	// A job with batches has workers for this many, to keep them full at the documented quota.
 	batchesAtOnce = 10
 	// A worker takes about 25 KiB, so more than the most would take a million rows past 200 MiB.
-	minBatchWorkers, maxBatchWorkers = 1000, 3500
+	minBatchWorkers, maxBatchWorkers = 1000, 3000
 
 	callWorkers = 64 // for a job with no batches: few, so that a stop leaves few listings half read
 )
@@ -46,7 +46,8 @@ func (j *Job) Workers() int {
 	if j.batchSize == 1 {
 		return callWorkers
 	}
-	return min(max(batchesAtOnce*j.batchSize, minBatchWorkers), maxBatchWorkers)
+	wanted := min(max(batchesAtOnce*j.batchSize, minBatchWorkers), maxBatchWorkers)
+	return wanted - wanted%j.batchSize // so that no batch is left part full
 }
 
 // survey compares the input with the journal. It gives each row its turn, counts the rows that need
@@ -118,13 +119,12 @@ func (j *Job) eachBatch(pick func(*call) (bool, error), visit func([]call) error
 		window = window[:0]
 		return nil
 	}
-	size := j.Workers() / j.batchSize * j.batchSize
 	err := j.eachCall(func(c call) error {
 		if picked, err := pick(&c); err != nil || !picked {
 			return err
 		}
 		window = append(window, c)
-		if len(window) < size {
+		if len(window) < j.Workers() {
 			return nil
 		}
 		return flush()
