@@ -103,7 +103,7 @@ func (j *Job) fetch(ctx context.Context, client request.Client, c call) error {
 	if s.strikes > 0 && c.info.BatchSize > 1 { // no batch takes it, so that its next failure is its own too
 		f.opts = []unifapi.CallOption{unifapi.WithHeader("Idempotency-Key", rand.Text())}
 	}
-	for tried := false; f.due && (!tried || !f.last.Pending || f.last.Error == nil); tried = true {
+	for f.due && (f.last.Error == nil || !f.last.Pending) { // a failure that may pass waits for the next run
 		if s.listing == nil {
 			err = f.fetchAnswer(ctx)
 		} else {

@@ -100,17 +100,23 @@ func (l *listing) due() int {
 			return n
 		}
 	}
-	if l.passes[len(l.passes)-1].began < l.UpdateFrom {
+	if l.topRead() < l.UpdateFrom {
 		return len(l.passes)
 	}
 	return -1
 }
 
+// topRead returns the offset of the last record that asked for the listing's top.
+func (l *listing) topRead() int64 { return l.passes[len(l.passes)-1].began }
+
+// leftOfLimit returns how many more rows the first pass must buy to reach the limit.
+func (l *listing) leftOfLimit() int { return l.Limit - l.passes[0].firm.rows - l.added }
+
 // wanted returns how many rows to ask of the nth pass's next page.
 func (l *listing) wanted(n int) int {
 	p, wanted := l.pass(n), math.MaxInt
 	if n == 0 && l.Limit > 0 {
-		wanted = l.Limit - p.firm.rows - l.added
+		wanted = l.leftOfLimit()
 	}
 	if (n > 0 || !l.Since.IsZero()) && !p.unordered {
 		wanted = min(wanted, p.rows+firstPageSize)

@@ -37,7 +37,7 @@ func (j *Job) turnOf(s state) turn {
 		return firstTry
 	}
 	recent := j.journal.updates[max(len(j.journal.updates)-int(retry-firstTry-1), 0):]
-	readIn, _ := slices.BinarySearch(recent, s.listing.passes[len(s.listing.passes)-1].began)
+	readIn, _ := slices.BinarySearch(recent, s.listing.topRead())
 	return firstTry + turn(readIn)
 }
 
@@ -89,9 +89,9 @@ func (j *Job) survey(lastWrite time.Time) error {
 func (j *Job) addListingCost(c call, l *listing) {
 	rows, smallPages := 0, 0
 	updated := len(l.passes) > 1 && slices.Contains(l.incomplete(), len(l.passes)-1) ||
-		l.oldest.offset != 0 && l.passes[len(l.passes)-1].began < l.UpdateFrom
+		l.oldest.offset != 0 && l.topRead() < l.UpdateFrom
 	if l.Limit > 0 && !updated {
-		rows = l.Limit - l.passes[0].firm.rows - l.added
+		rows = l.leftOfLimit()
 	}
 	if l.wanted(0) < rows {
 		smallPages = bits.Len(uint(c.info.PageSize / firstPageSize))
