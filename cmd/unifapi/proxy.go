@@ -51,7 +51,7 @@ func (c *proxyCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return exit.Usagef("UNIFAPI_BASE_URL: %w", err)
 	}
-	opts := append(forwarder.Options(), unifapi.WithBatching(), unifapi.WithRunToAnswer())
+	opts := append(forwarder.Options(), unifapi.WithBatching())
 	if c.MaxWait > 0 {
 		opts = append(opts, unifapi.WithMaxWait(c.MaxWait))
 	}

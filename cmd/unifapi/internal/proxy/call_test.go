@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -24,13 +25,25 @@ func TestACallerThatHangsUpIsLoggedAs499(t *testing.T) {
 		p, send := startInMemory(t, api, 10)
 		lines := make(logLines, 10)
 		p.logger = slog.New(slog.NewTextHandler(lines, nil))
-		sent, queued := send(proxyGet), send(proxyPost)
-		for operation, c := range map[string]caller{"GET /a": sent, "POST /a": queued} {
-			c.conn.Close()
-			if line := <-lines; !strings.Contains(line, `operation="`+operation+`" status=499 `) {
-				t.Errorf("the log has %q, want %s with status 499", line, operation)
+		wantLine := func(message, operation, rest string) {
+			t.Helper()
+			want := fmt.Sprintf("operation=%q %s", operation, rest)
+			if line := <-lines; !strings.Contains(line, " msg="+message+" ") || !strings.Contains(line, want) {
+				t.Errorf("the log has %q, want %s with %s", line, message, want)
 			}
 		}
-		time.Sleep(time.Minute) // for the API to finish
+
+		sent, queued := send(proxyGet), send(proxyPost)
+		sent.conn.Close()
+		wantLine("call", "GET /a", "status=499 ")
+		synctest.Wait() // the sent call runs on, so the other is still queued
+		queued.conn.Close()
+		wantLine("call", "POST /a", "status=499 ")
+		wantLine("abandoned", "GET /a", "status=200 wait=0s credits=1")
+
+		time.Sleep(time.Minute)
+		if got := api.Counts(); got.Served != 1 || got.Refused != 0 {
+			t.Errorf("the API saw %+v, want only the call that was sent before its caller left", got)
+		}
 	})
 }

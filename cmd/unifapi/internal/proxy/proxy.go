@@ -82,14 +82,15 @@ func New(baseURL string, base http.RoundTripper, maxCallers int, logger *slog.Lo
 
 // Options returns what the proxy needs of its transport, besides the base URL and a meter.
 func (p *Proxy) Options() []unifapi.Option {
-	return []unifapi.Option{unifapi.WithTransport(&p.intake), unifapi.WithHook(func(e unifapi.Event) {
+	record := func(e unifapi.Event) {
 		switch e.Kind {
 		case unifapi.EventDone:
 			callOf(e.Context).done = e
 		case unifapi.EventAbandoned:
 			callOf(e.Context).log(p.logger, "abandoned", e.StatusCode, e)
 		}
-	})}
+	}
+	return []unifapi.Option{unifapi.WithTransport(&p.intake), unifapi.WithRunToAnswer(), unifapi.WithHook(record)}
 }
 
 // Server returns a server that sends calls through transport.
