@@ -20,7 +20,7 @@ const dateMark = "\uF8F1"
 
 // readWorkbook adds the rows of one sheet.
 func (t *Table) readWorkbook(ctx context.Context, in io.Reader) error {
-	book, err := openWorkbook(ctx, in)
+	book, err := openWorkbook(in)
 	if err != nil {
 		return err
 	}
@@ -31,22 +31,25 @@ func (t *Table) readWorkbook(ctx context.Context, in io.Reader) error {
 
 func (t *Table) readSheet(ctx context.Context, book workbook) error {
 	sheets := book.GetSheetList()
-	sheet := t.options.Sheet
-	if sheet == "" {
+	index := indexOfName(sheets, t.options.Sheet)
+	if t.options.Sheet == "" {
 		isVisible := func(name string) bool { visible, _ := book.GetSheetVisible(name); return visible }
-		sheet = sheets[max(slices.IndexFunc(sheets, isVisible), 0)]
-	} else if i := indexOfName(sheets, sheet); i >= 0 {
-		sheet = sheets[i]
-	} else {
-		return fmt.Errorf("it has no sheet %q, but %s", sheet, Nearest(sheet, sheets))
+		index = max(slices.IndexFunc(sheets, isVisible), 0)
+	} else if index < 0 {
+		return fmt.Errorf("it has no sheet %q, but %s", t.options.Sheet, Nearest(t.options.Sheet, sheets))
 	}
+	sheet := sheets[index]
 	if len(sheets) > 1 && t.options.Sheet == "" {
 		t.Name += fmt.Sprintf(" (sheet %q of %s; see --sheet)", sheet, few(sheets))
 		t.Notes = append(t.Notes, "only that sheet is read")
 	}
+	longNumbers, err := checkSheet(ctx, book.parts, book.WorkBook.Sheets.Sheet[index].ID)
+	if err != nil {
+		return fmt.Errorf("%w; open the workbook in a spreadsheet, and save it again", err)
+	}
 
 	var first []candidate
-	err := eachSheetRow(ctx, book, sheet, func(number int, cells []string) error {
+	err = eachSheetRow(ctx, book, sheet, func(number int, cells []string) error {
 		if !t.wantsCandidate(number, len(first)) {
 			return io.EOF
 		}
@@ -67,7 +70,7 @@ func (t *Table) readSheet(ctx context.Context, book workbook) error {
 		// A cell cannot have slipped out of its column, so one beyond the header is in a column with no name.
 		t.Names = append(t.Names, make([]string, max(len(withoutEmptyEnd(cells))-len(t.Names), 0))...)
 		for i, at := range t.positions {
-			if cell, column := cellAt(cells, at), t.options.Columns[i]; column.ID && book.longNumbers[cell] {
+			if cell, column := cellAt(cells, at), t.options.Columns[i]; column.ID && longNumbers[cell] {
 				return errorAt(number, "{%s} is %s, a number that a spreadsheet has rounded; %s", column.Name, cell, getAgain)
 			}
 		}
@@ -78,11 +81,10 @@ func (t *Table) readSheet(ctx context.Context, book workbook) error {
 // workbook is an open workbook.
 type workbook struct {
 	*excelize.File
-	// longNumbers holds whole numbers of over 15 digits that cells have, which excelize gives as it does text.
-	longNumbers map[string]bool
+	parts parts
 }
 
-func openWorkbook(ctx context.Context, in io.Reader) (book workbook, err error) {
+func openWorkbook(in io.Reader) (book workbook, err error) {
 	file, err := io.ReadAll(io.LimitReader(in, maxWorkbook+1))
 	if err != nil || len(file) > maxWorkbook {
 		return book, cmp.Or(err, errors.New("the workbook is over 256 MiB; save the sheet as CSV"))
@@ -91,8 +93,8 @@ func openWorkbook(ctx context.Context, in io.Reader) (book workbook, err error) 
 	if err != nil {
 		return book, fmt.Errorf("the workbook is damaged: %w", err)
 	}
-	book.longNumbers = map[string]bool{}
-	if err := checkWorkbook(ctx, archive, book.longNumbers); err != nil {
+	book.parts, err = partsOf(archive)
+	if err != nil {
 		return book, err
 	}
 	book.File, err = excelize.OpenReader(bytes.NewReader(file), excelize.Options{
@@ -161,9 +163,7 @@ func eachSheetRow(
 	defer rows.Close()
 	for number := 1; rows.Next(); number++ {
 		cells, err := rows.Columns()
-		size := 0
 		for i, cell := range cells {
-			size += len(cell)
 			if date, isDate := strings.CutPrefix(cell, dateMark); isDate {
 				cells[i] = shortDate(date)
 			}
@@ -171,8 +171,6 @@ func eachSheetRow(
 		switch {
 		case err != nil || ctx.Err() != nil:
 			return lineError{cmp.Or(err, ctx.Err()), number}
-		case size >= maxRow:
-			return lineError{errLongRow, number}
 		case len(withoutEmptyEnd(cells)) > 0:
 			err = visit(number, cells)
 		}

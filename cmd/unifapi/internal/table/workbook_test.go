@@ -140,17 +140,33 @@ func zipClaiming(t *testing.T, size uint64, parts ...string) string {
 	return file.String()
 }
 
-// withSheet returns a zip file with only a sheet, which has some rows of XML.
+// withSheet returns a workbook whose sheet has some rows of XML.
 func withSheet(t *testing.T, rows string) string {
-	return withSheetAt(t, "xl/worksheets/data.xml", rows)
+	return withSheetAt(t, "worksheets/data.xml", "xl/worksheets/data.xml", rows, "")
 }
 
-// withSheetAt is like withSheet, but names the sheet's part.
-func withSheetAt(t *testing.T, part, rows string) string {
+// withSheetAt is like withSheet, but has the link to the sheet, its part, and the XML of the shared texts.
+func withSheetAt(t *testing.T, link, part, rows, texts string) string {
+	const relationships = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+	linkTo := func(kind, target string) string {
+		return `<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">` +
+			`<Relationship Id="r1" Type="` + relationships + "/" + kind + `" Target="` + target + `"/></Relationships>`
+	}
+	const main = ` xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"`
+	files := fstest.MapFS{}
+	for name, text := range map[string]string{
+		"_rels/.rels":                linkTo("officeDocument", "xl/workbook.xml"),
+		"xl/_rels/workbook.xml.rels": linkTo("worksheet", link),
+		"xl/workbook.xml": `<workbook` + main + ` xmlns:r="` + relationships + `">` +
+			`<sheets><sheet name="Data" sheetId="1" r:id="r1"/></sheets></workbook>`,
+		"xl/sharedStrings.xml": "<sst" + main + ">" + texts + "</sst>",
+		part:                   "<worksheet" + main + "><sheetData>" + rows + "</sheetData></worksheet>",
+	} {
+		files[name] = &fstest.MapFile{Data: []byte(text)}
+	}
 	var file strings.Builder
 	archive := zip.NewWriter(&file)
-	sheet := &fstest.MapFile{Data: []byte("<worksheet><sheetData>" + rows + "</sheetData></worksheet>")}
-	if err := errors.Join(archive.AddFS(fstest.MapFS{part: sheet}), archive.Close()); err != nil {
+	if err := errors.Join(archive.AddFS(files), archive.Close()); err != nil {
 		t.Fatal(err)
 	}
 	return file.String()
@@ -176,6 +192,8 @@ func TestWhatIsNoUsableWorkbookIsRefused(t *testing.T) {
 		{"ampersand.xlsx", withSheet(t, `<row><c t="str"><v>R & D</v></c></row>`), "XML syntax error"},
 		{"unsaved.xlsx", withSheet(t, `<row><c r="A1"><f>1+1</f><v></v></c></row>`), `no saved result (cell "A1")`},
 		{"long.xlsx", withSheet(t, "<row><c><v>"+strings.Repeat("1", 2<<20)+"</v></c></row>"), "a cell is over 1 MiB"},
+		{"runs.xlsx", withSheet(t, "<row><c><is>"+strings.Repeat("<r><t>a</t></r>", 1<<17)+"</is></c></row>"), "over 1 MiB"},
+		{"no part.xlsx", withSheetAt(t, "a.xml", "xl/b.xml", "", ""), "its cells are missing"},
 		{"a.ods", zipClaiming(t, 0, "content.xml"), "cannot be read as an .xlsx workbook"},
 		{"cut.xlsx", bookOf(t, row{"id"}, row{1})[:500], "the workbook is damaged"},
 		{"empty.xlsx", bookOf(t), "it is empty"},
@@ -185,14 +203,44 @@ func TestWhatIsNoUsableWorkbookIsRefused(t *testing.T) {
 	}
 }
 
-func TestASheetWithAnOddNameIsChecked(t *testing.T) {
+func TestASheetIsCheckedWhereverItIsStored(t *testing.T) {
 	t.Parallel()
-	for _, part := range []string{
-		`xl\worksheets\sheet1.xml`, "xl/sheet1.xml", "xl/worksheets/2026/data.xml", "XL/Worksheets/Sheet1.XML",
+	const header = `<row><c t="s"><v>0</v></c></row>`
+	for link, part := range map[string]string{
+		"worksheets/sheet1.xml":     `xl\worksheets\sheet1.xml`,
+		"sheet1.xml":                "xl/sheet1.xml",
+		"worksheets/2026/data.xml":  "xl/worksheets/2026/data.xml",
+		"/XL/Worksheets/Sheet1.XML": "XL/Worksheets/Sheet1.XML",
+		"../tabs/one.dat":           "tabs/one.dat",
 	} {
 		t.Run(part, func(t *testing.T) {
-			file := withSheetAt(t, part, `<row><c r="A1"><f>1+1</f></c></row>`)
-			wantRefusal(t, "a.xlsx", file, wanting(idColumn), `no saved result (cell "A1")`)
+			withCell := func(cell string) string {
+				return withSheetAt(t, link, part, header+`<row><c r="A2">`+cell+`</c></row>`, "<si><t>id</t></si>")
+			}
+			wantValues(t, "a.xlsx", withCell("<f>1+1</f><v>2</v>"), wanting(idColumn), "2")
+			wantRefusal(t, "a.xlsx", withCell("<f>1+1</f>"), wanting(idColumn), `no saved result (cell "A2")`)
 		})
 	}
+}
+
+func TestOnlyTheSheetThatIsReadNeedsSavedResults(t *testing.T) {
+	t.Parallel()
+	book := editedBook(t, func(book *excelize.File) error {
+		_, err := book.NewSheet("Totals")
+		return errors.Join(err, book.SetCellFormula("Totals", "A1", "COUNT(Sheet1!A:A)"))
+	}, row{"id"}, row{1})
+	wantValues(t, "a.xlsx", book, wanting(idColumn), "1")
+	wantRefusal(t, "a.xlsx", book, Options{Columns: []Column{idColumn}, Sheet: "Totals"}, "no saved result")
+}
+
+func TestASharedTextCountsInEachCellThatShowsIt(t *testing.T) {
+	t.Parallel()
+	texts := "<si><t>id</t></si><si><t>" + strings.Repeat("a", 512<<10) + "</t></si>"
+	withCells := func(rows, cells int, text string) string {
+		row := "<row><c><v>7</v></c>" + strings.Repeat(`<c t="s"><v>`+text+`</v></c>`, cells) + "</row>"
+		return withSheetAt(t, "a.xml", "xl/a.xml", `<row><c t="s"><v>0</v></c></row>`+strings.Repeat(row, rows), texts)
+	}
+	wantValues(t, "a.xlsx", withCells(2, 65, "1"), wanting(idColumn), "7|7")
+	wantRefusal(t, "a.xlsx", withCells(1, 130, "1"), wanting(idColumn), "the row is over 64 MiB")
+	wantRefusal(t, "a.xlsx", withCells(1, 1, "2"), wanting(idColumn), "the text of cell")
 }

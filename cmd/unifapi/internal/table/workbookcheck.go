@@ -9,126 +9,125 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
+	"strconv"
 	"strings"
 )
 
-// The limits on a workbook. Its file and the parts that are no cells are held in memory, and its
-// sheets and their text are unzipped to temporary files.
 const (
-	maxWorkbook = 256 << 20
-	maxSheets   = 4 << 30
-	maxText     = 256 << 20
-	maxStyles   = 4 << 20
-	maxOther    = 64 << 20
-	// maxElement is the most XML in a cell, or in one of the texts that cells share.
-	maxElement = 1 << 20
+	// maxCell is the most XML in a cell, or in one of the texts that cells share.
+	maxCell = 1 << 20
 	// maxLongNumbers bounds the memory for them. Those of a longer column show its damage well enough.
 	maxLongNumbers = 100_000
-	// inMemory is the size of the largest sheet, or of its text, that is not unzipped to a file.
-	inMemory = 1 << 20
 )
 
-// checkWorkbook refuses a workbook that is too large unzipped, or that excelize would misread. It adds
-// the whole numbers of over 15 digits that it sees to longNumbers.
-func checkWorkbook(ctx context.Context, archive *zip.Reader, longNumbers map[string]bool) error {
-	var sheets, text, styles, other float64 // no part can be larger than it says
-	var withCells []*zip.File
-	for _, part := range archive.File {
-		name, size := strings.ToLower(strings.ReplaceAll(part.Name, `\`, "/")), float64(part.UncompressedSize64)
-		isSheet, isText := strings.HasPrefix(name, "xl/worksheets/sheet"), name == "xl/sharedstrings.xml"
-		// A sheet's part can have any name, but these are where programs put one.
-		if strings.HasPrefix(name, "xl/worksheets/") || path.Dir(name) == "xl" && path.Ext(name) == ".xml" {
-			withCells = append(withCells, part)
+// checkSheet refuses a sheet that excelize would misread, or whose rows are too long to hold. excelize
+// takes an error in the XML for the last row, and a formula that has never been worked out for an empty cell.
+//
+// It returns the whole numbers of over 15 digits that cells have, which excelize gives as it does text.
+func checkSheet(ctx context.Context, book parts, id string) (longNumbers map[string]bool, err error) {
+	sheet, err := book.sheet(id)
+	if err != nil {
+		return nil, err
+	}
+	var textSizes []int32
+	if texts := book[textPart]; texts != nil {
+		err = eachCell(ctx, texts, "si", func(text xmlCell) error {
+			textSizes = append(textSizes, int32(text.size))
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	longNumbers = map[string]bool{}
+	rowSize := 0
+	return longNumbers, eachCell(ctx, sheet, "c", func(c xmlCell) error {
+		if c.startsRow {
+			rowSize = 0
+		}
+		rowSize += c.size
+		if i, _ := strconv.Atoi(strings.TrimSpace(c.value)); c.kind == "s" && c.value != "" {
+			if i < 0 || i >= len(textSizes) {
+				return fmt.Errorf("the text of cell %.12q is missing", c.name)
+			}
+			rowSize += int(textSizes[i])
 		}
 		switch {
-		case isText:
-			text += size
-		case isSheet && size > inMemory:
-			sheets += size
-		case name == "xl/styles.xml":
-			styles += size
-		default:
-			other += size
+		case rowSize >= maxRow:
+			return fmt.Errorf("%w (cell %.12q)", errLongRow, c.name)
+		case c.hasFormula && c.value == "" && (c.kind != "str" || !c.hasValue): // only text can be empty
+			return fmt.Errorf("a formula has no saved result (cell %.12q)", c.name)
+		case c.kind == "n" && len(c.value) >= longID && digits.MatchString(c.value) && len(longNumbers) < maxLongNumbers:
+			longNumbers[c.value] = true
 		}
-	}
-	if sheets > maxSheets || text > maxText || styles > maxStyles || other > maxOther {
-		return errors.New("unzipped, the workbook has over 4 GiB of sheets, 256 MiB of text, 4 MiB of styles " +
-			"or 64 MiB of pictures and the rest; save the sheet as CSV")
-	}
-	for _, part := range withCells {
-		if err := checkCells(ctx, part, longNumbers); err != nil {
-			return fmt.Errorf("%.60s: %w; open the workbook in a spreadsheet, and save it again", part.Name, err)
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
-// checkCells reads a part to its end. excelize would take an error in the XML for the last row, and a
-// formula that has never been worked out for an empty cell.
-func checkCells(ctx context.Context, part *zip.File, longNumbers map[string]bool) error {
+// xmlCell is a cell in a sheet, <c r="name" t="kind"><f>formula</f><v>value</v></c>, or a shared text, <si>…</si>.
+type xmlCell struct {
+	name, kind, value               string
+	hasFormula, hasValue, startsRow bool
+	size                            int // of its XML
+}
+
+// eachCell calls visit with each of a part's elements that has a tag, and stops at the first error.
+func eachCell(ctx context.Context, part *zip.File, tag string, visit func(xmlCell) error) error {
 	content, err := part.Open()
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	element := &io.LimitedReader{R: content, N: maxElement}
-	decoder := xml.NewDecoder(element)
-	var cell sheetCell
-	for ctx.Err() == nil {
+	allowed := &io.LimitedReader{R: content}
+	decoder := xml.NewDecoder(allowed)
+	for inNewRow := false; ctx.Err() == nil; {
+		allowed.N = maxCell
 		token, err := decoder.Token()
+		start, _ := token.(xml.StartElement)
+		inNewRow = inNewRow || start.Name.Local == "row"
+		if start.Name.Local == tag {
+			cell := xmlCell{name: attribute(start, "r"), kind: cmp.Or(attribute(start, "t"), "n"), startsRow: inNewRow}
+			if err = cell.readContent(decoder); err == nil {
+				err = visit(cell)
+			}
+			inNewRow = false
+		}
 		switch {
-		case element.N == 0:
+		case allowed.N == 0:
 			return errors.New("a cell is over 1 MiB")
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return err
 		}
-		if _, isEnd := token.(xml.EndElement); isEnd {
-			element.N = maxElement
-		}
-		if !cell.follow(token) {
-			continue
-		}
-		if cell.hasFormula && cell.value == "" && (cell.kind != "str" || !cell.hasValue) { // only text can be empty
-			return fmt.Errorf("a formula has no saved result (cell %.12q)", cell.name)
-		}
-		isLong := cell.kind == "n" && len(cell.value) >= longID && digits.MatchString(cell.value)
-		if isLong && len(longNumbers) < maxLongNumbers {
-			longNumbers[cell.value] = true
-		}
 	}
 	return ctx.Err()
 }
 
-// sheetCell is a cell in a sheet's XML: <c r="name" t="kind"><f>formula</f><v>value</v></c>.
-type sheetCell struct {
-	name, kind, value             string
-	hasFormula, hasValue, inValue bool
-}
-
-// follow takes the next token, and reports whether that ends the cell.
-func (c *sheetCell) follow(token xml.Token) (ended bool) {
-	switch token := token.(type) {
-	case xml.StartElement:
-		switch token.Name.Local {
-		case "c":
-			*c = sheetCell{name: attribute(token, "r"), kind: cmp.Or(attribute(token, "t"), "n")}
-		case "f":
-			c.hasFormula = true
-		case "v":
-			c.hasValue, c.inValue = true, true
+// readContent reads up to the cell's end tag.
+func (c *xmlCell) readContent(decoder *xml.Decoder) error {
+	began, inValue := decoder.InputOffset(), false
+	for depth := 1; depth > 0; {
+		token, err := decoder.Token()
+		if err != nil {
+			return err
 		}
-	case xml.CharData:
-		if c.inValue {
-			c.value = string(token)
+		switch token := token.(type) {
+		case xml.StartElement:
+			depth++
+			inValue = token.Name.Local == "v"
+			c.hasValue, c.hasFormula = c.hasValue || inValue, c.hasFormula || token.Name.Local == "f"
+		case xml.CharData:
+			if inValue {
+				c.value += string(token)
+			}
+		case xml.EndElement:
+			depth--
+			inValue = false
 		}
-	case xml.EndElement:
-		c.inValue = false
-		return token.Name.Local == "c"
 	}
-	return false
+	c.size = int(decoder.InputOffset() - began)
+	return nil
 }
 
 func attribute(element xml.StartElement, name string) string {
