@@ -28,17 +28,15 @@ func (j *Job) Run(ctx context.Context, client request.Client, watch func() func(
 		stopped = exit.Errorf(exit.Unfinished, "%s failed for a reason that may be temporary", cost.Count(end.Left, "row"))
 	}
 	kept, err := j.writeOutput(triedAll && !end.MostLeft)
+	readerGone := errors.Is(err, exit.ErrReaderGone)
 	switch {
-	case exit.Status(err) == exit.Usage, stopped == nil && errors.Is(err, exit.ErrReaderGone):
+	case exit.Status(err) == exit.Usage, readerGone && stopped == nil:
 		return err
-	case err != nil && !errors.Is(err, exit.ErrReaderGone):
+	case readerGone: // why the run stopped is what the user needs to hear
+	case err != nil:
 		stopped = errors.Join(stopped, fmt.Errorf("writing the output: %w", err))
-	case err != nil || !triedAll || end.MostLeft && !j.journal.saving:
-	case end.Left == 0 && j.options.Out == "" && j.options.Journal == "":
-		return j.journal.remove()
-	default:
-		_, err := j.journal.add(entry{Finished: &end})
-		stopped = errors.Join(stopped, err)
+	case triedAll:
+		stopped = errors.Join(stopped, j.recordEnd(end))
 	}
 	if stopped == nil {
 		return nil
@@ -47,6 +45,19 @@ func (j *Job) Run(ctx context.Context, client request.Client, watch func() func(
 		stopped = fmt.Errorf("%w\n%s stays as it was until the job is finished", stopped, j.options.Out)
 	}
 	return j.withAdvice(stopped)
+}
+
+// recordEnd tells the journal that a run has tried every row. The usual journal of a job to standard
+// output is deleted instead, once no row is left to try.
+func (j *Job) recordEnd(end finish) error {
+	if end.MostLeft && !j.journal.saving { // a run that got nowhere leaves the file as it was
+		return nil
+	}
+	if end.Left == 0 && j.options.Out == "" && j.options.Journal == "" {
+		return j.journal.remove()
+	}
+	_, err := j.journal.add(entry{Finished: &end})
+	return err
 }
 
 // withAdvice tells how to go on after a stop.
