@@ -45,7 +45,7 @@ func checkFormat(fileID, fileVersion int64) error {
 	return nil
 }
 
-// prepareFile makes sure that path is a private file, and either empty or a store.
+// prepareFile creates a file at path if there is none, and refuses one whose header is not a store's.
 func prepareFile(path string) (os.FileInfo, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
@@ -56,9 +56,6 @@ func prepareFile(path string) (os.FileInfo, error) {
 	}
 	defer f.Close()
 	if err := checkHeader(f); err != nil {
-		return nil, err
-	}
-	if err := f.Chmod(0o600); err != nil {
 		return nil, err
 	}
 	return f.Stat()

@@ -70,6 +70,9 @@ func (s *Store) connect(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := os.Chmod(s.absolute, 0o600); err != nil { // only now is it known to be a store
+		return err
+	}
 	files := map[string]os.FileInfo{s.absolute: info}
 	name := s.budgets.db.Filename("main")
 	for _, path := range []string{name.WAL(), name.Database() + "-shm"} {

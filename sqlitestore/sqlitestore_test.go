@@ -168,6 +168,9 @@ func TestLeavesOtherFilesUntouched(t *testing.T) {
 		{"not a unifapi store", func(path string) {
 			check(t, os.WriteFile(path, bytes.Repeat([]byte("notes"), 999), 0o644))
 		}},
+		{"not a database", func(path string) { // as a disk image starts
+			check(t, os.WriteFile(path, append(make([]byte, 2*pageSize), "notes"...), 0o644))
+		}},
 		{"not a unifapi store", func(path string) {
 			crash(outsider(t, path, `PRAGMA user_version = 1; CREATE TABLE entries (a)`))
 		}},
