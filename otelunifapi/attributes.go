@@ -128,7 +128,7 @@ func errorType(ctx context.Context, err error) string {
 		return "canceled"
 	case errors.Is(err, context.DeadlineExceeded), expired:
 		return "timeout"
-	case network, broken, errors.Is(err, io.ErrUnexpectedEOF): // the last is a batch's answer that broke off
+	case network, broken, errors.Is(err, io.ErrUnexpectedEOF):
 		return "network"
 	}
 	return other

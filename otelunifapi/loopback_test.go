@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,9 +37,9 @@ func overLoopback(t *testing.T, handler http.HandlerFunc, test func(*telemetry, 
 }
 
 // client returns a new client of server.
-func (tel *telemetry) client(server *httptest.Server) *http.Client {
-	return unifapi.NewClient(unifapitest.Key, tel.hook, unifapi.WithPrivatePacer(),
-		unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Client().Transport))
+func (tel *telemetry) client(server *httptest.Server, opts ...unifapi.Option) *http.Client {
+	return unifapi.NewClient(unifapitest.Key, append(opts, tel.hook, unifapi.WithPrivatePacer(),
+		unifapi.WithBaseURL(server.URL), unifapi.WithTransport(server.Client().Transport))...)
 }
 
 // http.Client ends a call in two ways at once, and either may come first.
@@ -78,6 +79,26 @@ func TestADroppedConnectionIsANetworkError(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABatchThatBreaksOffIsANetworkError(t *testing.T) {
+	breakOff := func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"data":[`)
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	}
+	overLoopback(t, breakOff, func(tel *telemetry, server *httptest.Server) {
+		client := tel.client(server, unifapi.WithBatching())
+		var lookups sync.WaitGroup
+		for id := range 100 {
+			lookups.Go(func() { tel.get(t.Context(), client, fmt.Sprint("/x/users/", id+1)) })
+		}
+		lookups.Wait()
+		if n := tel.total("call.duration.count error.type=network"); n < 2 {
+			tel.t.Errorf("%v lookups had a network error, want those of a batch", n)
+		}
+		tel.want("call.duration.count error.type=_OTHER", 0)
+	})
 }
 
 func TestABadCertificateIsANetworkError(t *testing.T) {

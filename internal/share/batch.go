@@ -47,6 +47,9 @@ func readBatch(form *operation.BatchForm, values []string, a Attempt) batchReply
 		halfIsCheaper := a.OverCap && float64(len(values)) > form.Minimum
 		return batchReply{rejected: halfIsCheaper || status/100 == 3 || slices.Contains(rejections, status)}
 	}
+	if a.Body.Err != nil && !a.Body.TooLarge() {
+		return batchReply{err: &wire.NetworkError{Err: a.Body.Err}}
+	}
 	e, err := envelope.Decode[json.RawMessage](a.Body.Data)
 	if err := cmp.Or(a.Body.Err, err); err != nil {
 		return batchReply{err: err}
