@@ -1,8 +1,9 @@
-// Package coding undoes a message's Content-Encoding. net/http does that only
-// for gzip, and only if the caller did not set Accept-Encoding.
+// Package coding undoes and applies a message's Content-Encoding. net/http undoes
+// only gzip, and only if the caller did not set Accept-Encoding.
 package coding
 
 import (
+	"bytes"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
@@ -59,4 +60,28 @@ func undo(name string, r io.Reader) (io.Reader, error) {
 		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 	}
 	return nil, errors.ErrUnsupported
+}
+
+// Apply returns data in the named encodings, applied in order. It skips a name that it does not know.
+func Apply(data []byte, names ...string) []byte {
+	for _, name := range names {
+		var encoded bytes.Buffer
+		var w io.WriteCloser
+		switch name {
+		case "gzip":
+			w = gzip.NewWriter(&encoded)
+		case "deflate":
+			w = zlib.NewWriter(&encoded)
+		case "br":
+			w = brotli.NewWriter(&encoded)
+		case "zstd":
+			w, _ = zstd.NewWriter(&encoded, zstd.WithEncoderConcurrency(1)) // only a bad option fails
+		default:
+			continue
+		}
+		_, _ = w.Write(data) // to memory, which cannot fail
+		_ = w.Close()
+		data = encoded.Bytes()
+	}
+	return data
 }

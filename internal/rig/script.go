@@ -3,8 +3,6 @@
 package rig
 
 import (
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"fmt"
 	"io"
@@ -17,10 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/unifapi/unifapi"
+	"github.com/unifapi/unifapi/internal/coding"
 	"github.com/unifapi/unifapi/internal/halt"
 )
 
@@ -168,25 +164,7 @@ type Endless struct{}
 func (Endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // Compressed returns text in a Content-Encoding. An unknown one leaves it as it is.
-func Compressed(encoding, text string) string {
-	var out strings.Builder
-	var w io.WriteCloser
-	switch encoding {
-	case "gzip":
-		w = gzip.NewWriter(&out)
-	case "deflate":
-		w = zlib.NewWriter(&out)
-	case "br":
-		w = brotli.NewWriter(&out)
-	case "zstd":
-		w, _ = zstd.NewWriter(&out)
-	default:
-		return text
-	}
-	_, _ = io.WriteString(w, text)
-	w.Close()
-	return out.String()
-}
+func Compressed(encoding, text string) string { return string(coding.Apply([]byte(text), encoding)) }
 
 // OKHandler answers with an empty 200.
 var OKHandler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})

@@ -218,7 +218,7 @@ func (r *reader) wireBody(b storedBody) ([]byte, error) {
 	case errors.Is(err, ErrTooLarge):
 		return nil, err
 	case err == nil && [sha256.Size]byte(hash.Sum(nil)) != sha256.Sum256(text):
-		return compress(b.header, text), nil
+		return coding.Apply(text, coding.Names(b.header)...), nil
 	}
 	return wire, nil
 }

@@ -79,7 +79,7 @@ func (m Message) Wire() []byte {
 // SetBody replaces the body. If the old one travelled compressed, so does the new one.
 func (m *Message) SetBody(body []byte) {
 	if m.Compressed != nil && !bytes.Equal(body, m.Body) {
-		m.Compressed = compress(m.Header, body)
+		m.Compressed = coding.Apply(body, coding.Names(m.Header)...)
 	}
 	m.Body = body
 }
