@@ -51,6 +51,13 @@ const noStore time.Duration = 0
 
 // goodput prints a scenario's spread under each rule, with a store that is a round trip away.
 func goodput(t *testing.T, name string, rules []unifapitest.Rule, scenario sim.Scenario, roundTrip time.Duration) {
+	goodputWithRestarts(t, name, rules, scenario, roundTrip, 0)
+}
+
+// goodputWithRestarts is goodput for processes that are killed after each lifetime, unless that is 0.
+func goodputWithRestarts(
+	t *testing.T, name string, rules []unifapitest.Rule, scenario sim.Scenario, roundTrip, lifetime time.Duration,
+) {
 	for _, rule := range rules {
 		overSeeds(t, fmt.Sprint(name, "/", rule), func(t *testing.T, seed uint64) map[string]float64 {
 			s := scenario
@@ -59,8 +66,12 @@ func goodput(t *testing.T, name string, rules []unifapitest.Rule, scenario sim.S
 			if roundTrip != noStore {
 				opts = append(opts, unifapi.WithStore(&sim.Store{Latency: roundTrip}))
 			}
-			got := s.Run(sim.Unifapi(opts...))
-			if s.Lifetime == 0 && !promised(s, got) {
+			newClient := sim.Unifapi(opts...)
+			if lifetime > 0 {
+				newClient = restarting(newClient, lifetime, s.Stagger)
+			}
+			got := s.Run(newClient)
+			if lifetime == 0 && !promised(s, got) {
 				t.Errorf("seed %d: %s", seed, cell(got))
 			}
 			return map[string]float64{"share": 100 * got.Share(s.Limit()), "429s": float64(len(got.Refusals)), "lost": float64(got.Lost)}
@@ -110,9 +121,8 @@ func TestSpreadWithAStore(t *testing.T) {
 // Four processes restart in turn, evenly spaced.
 func TestSpreadRestarts(t *testing.T) {
 	for _, lifetime := range []time.Duration{2 * time.Minute, 5 * time.Minute, 10 * time.Minute} {
-		s := fleet(4, lifetime/4)
-		s.Lifetime = lifetime
-		goodput(t, fmt.Sprint("every ", lifetime, " with no store"), vendorRules, s, noStore)
-		goodput(t, fmt.Sprint("every ", lifetime, " with a store"), []unifapitest.Rule{unifapitest.Strict}, s, time.Millisecond)
+		s, name := fleet(4, lifetime/4), fmt.Sprint("every ", lifetime)
+		goodputWithRestarts(t, name+" with no store", vendorRules, s, noStore, lifetime)
+		goodputWithRestarts(t, name+" with a store", []unifapitest.Rule{unifapitest.Strict}, s, time.Millisecond, lifetime)
 	}
 }

@@ -35,7 +35,6 @@ type Scenario struct {
 	Workers  int           // 64, over all replicas
 	Replicas int           // 1; each has a client of its own
 	Stagger  time.Duration // between the starts of two replicas
-	Lifetime time.Duration // if set, each replica is killed and started afresh this often
 	Median   time.Duration // 200 ms of handling, log-normal
 	Sigma    float64       // 0.5
 	Spent    int           // calls made on the key just before the start
@@ -99,7 +98,6 @@ func (s Scenario) Server() *unifapitest.Server {
 // quota and serves each at the first moment that it may. No client can do better.
 func (s Scenario) Limit() Result {
 	s = s.withDefaults()
-	s.Lifetime = 0 // the limit never restarts
 	l := limiter.Limiter{Rule: limiter.Rule(s.Rule), Quota: s.Quota, Window: time.Minute}
 	if l.Rule == limiter.Strict {
 		l.Rule = limiter.Anchored // they differ only over refusals
@@ -221,12 +219,9 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 		}
 		return resp, err
 	})
-	replicas := make([]*replica, s.Replicas)
+	replicas := make([]*http.Client, s.Replicas)
 	for i := range replicas {
-		replicas[i] = &replica{
-			client: newClient(watched), newClient: func() *http.Client { return newClient(watched) },
-			born: start.Add(time.Duration(i) * s.Stagger), lifetime: s.Lifetime,
-		}
+		replicas[i] = newClient(watched)
 	}
 
 	due := make([]time.Duration, s.Calls)
@@ -236,16 +231,16 @@ func (s Scenario) drive(server http.RoundTripper, newClient NewClient) Result {
 	var taken, lost atomic.Int64
 	for worker := range s.Workers {
 		workers.Go(func() {
-			replica := replicas[worker%s.Replicas]
+			client := replicas[worker%s.Replicas]
 			time.Sleep(time.Duration(worker%s.Replicas) * s.Stagger)
 			for n := int(taken.Add(1) - 1); n < s.Calls && ctx.Err() == nil; n = int(taken.Add(1) - 1) {
 				time.Sleep(due[n] - time.Since(start))
-				ok := replica.call(ctx, n)
+				ok := Call(ctx, client, n)
 				if !ok {
 					lost.Add(1)
 				}
 				for !ok && halt.Sleep(ctx, time.Millisecond) == nil {
-					ok = replica.call(ctx, n)
+					ok = Call(ctx, client, n)
 				}
 				if ok {
 					note(&result.Done)
