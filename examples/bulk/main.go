@@ -75,7 +75,7 @@ type user struct {
 // fails if any call was refused or lost.
 func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key string, opts ...unifapi.Option) error {
 	names = slices.Compact(slices.Sorted(slices.Values(names))) // repeats would flatter the batches
-	var calls, refused atomic.Int64
+	var calls, refused, finished atomic.Int64
 	count := func(e unifapi.Event) {
 		switch e.Kind {
 		case unifapi.EventSend:
@@ -95,9 +95,9 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 	var served, lost, singles, records int
 	var err error // the first
 	var found strings.Builder
-	progress := showProgress(out, transport, len(names))
+	stopProgress := showProgress(out, transport, &finished, len(names))
 	for result := range pool.Map(ctx, slices.Values(names), profile, pool.WithWorkers(workers)) {
-		progress.add()
+		finished.Add(1)
 		if !errors.Is(result.Err, unifapi.ErrNotSent) && !errors.Is(result.Err, pool.ErrStopped) {
 			singles++
 		}
@@ -112,7 +112,7 @@ func lookUp(ctx context.Context, out, profiles io.Writer, names []string, key st
 		}
 		err = cmp.Or(err, fmt.Errorf("%q: %w", result.Input, result.Err))
 	}
-	progress.stop()
+	stopProgress()
 
 	fmt.Fprint(profiles, &found)
 	if unsent := len(names) - served - lost; unsent > 0 {

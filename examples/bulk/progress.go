@@ -14,14 +14,8 @@ import (
 	"github.com/unifapi/unifapi"
 )
 
-// progress draws a bar on a terminal, and prints a line a second elsewhere.
-type progress struct {
-	done    atomic.Int64
-	quit    chan struct{}
-	drawing sync.WaitGroup
-}
-
-func showProgress(out io.Writer, transport *unifapi.Transport, total int) *progress {
+// showProgress draws a bar on a terminal, and prints a line a second elsewhere, until stop is called.
+func showProgress(out io.Writer, transport *unifapi.Transport, finished *atomic.Int64, total int) (stop func()) {
 	interval, end := time.Second, ""
 	draw := func(done int, status string) { fmt.Fprintf(out, "%d/%d  %s\n", done, total, status) }
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
@@ -37,27 +31,24 @@ func showProgress(out io.Writer, transport *unifapi.Transport, total int) *progr
 		}
 	}
 
-	p := &progress{quit: make(chan struct{})}
-	p.drawing.Go(func() {
+	quit := make(chan struct{})
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
 		defer fmt.Fprint(out, end)
 		for running := true; running; {
 			select {
 			case <-time.After(interval):
-			case <-p.quit:
+			case <-quit:
 				running = false
 			}
-			done := int(p.done.Load())
+			done := int(finished.Load())
 			draw(done, status(transport.Snapshot(), total-done))
 		}
 	})
-	return p
-}
-
-func (p *progress) add() { p.done.Add(1) }
-
-func (p *progress) stop() {
-	close(p.quit)
-	p.drawing.Wait()
+	return func() {
+		close(quit)
+		drawing.Wait()
+	}
 }
 
 // status describes the quota, and how long the lookups that are left will take.
