@@ -63,9 +63,11 @@ func Request(ctx context.Context, method, url string, body io.Reader) *http.Requ
 	return req
 }
 
-// Get makes a GET.
-func Get(ctx context.Context, client *http.Client, url string) Outcome {
-	return Finish(client.Do(Request(ctx, http.MethodGet, url, nil)))
+// Get makes a GET, with a header of "Name: value" lines.
+func Get(ctx context.Context, client *http.Client, url string, header ...string) Outcome {
+	req := Request(ctx, http.MethodGet, url, nil)
+	req.Header = ParseHeader(strings.Join(header, "\n"))
+	return Finish(client.Do(req))
 }
 
 // GetWithin makes a GET with a timeout of d.
@@ -77,9 +79,7 @@ func GetWithin(d time.Duration, client *http.Client) Outcome {
 
 // GetAs makes a GET with a key of its own.
 func GetAs(ctx context.Context, client *http.Client, key, url string) Outcome {
-	req := Request(ctx, http.MethodGet, url, nil)
-	req.Header.Set("Authorization", "Bearer "+key)
-	return Finish(client.Do(req))
+	return Get(ctx, client, url, "Authorization: Bearer "+key)
 }
 
 // Start begins n calls that must each end in a 200, and returns a wait for them.
@@ -117,11 +117,7 @@ func Snapshot(client *http.Client) unifapi.Snapshot {
 // Begin starts a GET, lets it join whatever it joins, and returns a wait for its outcome.
 func Begin(ctx context.Context, client *http.Client, url string, header ...string) func() Outcome {
 	done := make(chan Outcome, 1)
-	go func() {
-		req := Request(ctx, http.MethodGet, url, nil)
-		req.Header = ParseHeader(strings.Join(header, "\n"))
-		done <- Finish(client.Do(req))
-	}()
+	go func() { done <- Get(ctx, client, url, header...) }()
 	synctest.Wait()
 	return sync.OnceValue(func() Outcome { return <-done })
 }
