@@ -48,7 +48,9 @@ const (
 )
 
 // String returns the rule's name in lower case.
-func (r Rule) String() string { return limiter.Rule(r).String() }
+func (r Rule) String() string {
+	return [...]string{"anchored", "strict", "fixed", "sliding", "bucket"}[r]
+}
 
 // Config describes a server. The zero value is UnifAPI as documented.
 type Config struct {

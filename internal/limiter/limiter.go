@@ -16,10 +16,6 @@ const (
 	Bucket
 )
 
-func (r Rule) String() string {
-	return [...]string{"anchored", "strict", "fixed", "sliding", "bucket"}[r]
-}
-
 // Limiter counts the calls of one key. Quota may change between calls.
 type Limiter struct {
 	Rule   Rule
