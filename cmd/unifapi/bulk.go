@@ -26,7 +26,7 @@ type bulkCommand struct {
 	Path       string   `arg:"" help:"The operation's path. {column} stands for each row's cell, here, in the fields and in --data."`
 	Args       []string `arg:"" optional:"" sep:"none" name:"file" help:"An .xlsx, .csv, .tsv or .jsonl file, or a list with one value a line (default: standard input), and any fields of the query as name=value."`
 	Data       *string  `placeholder:"JSON" help:"POST this JSON object. @FILE reads it from a file."`
-	Sheet      string   `placeholder:"NAME" help:"Read this sheet of a workbook (default: the first)."`
+	Sheet      string   `placeholder:"NAME" help:"Read this sheet of a workbook (default: the first with data)."`
 	HeaderLine *int     `placeholder:"N" help:"Take line N for the header, or 0 for none (default: the line that names the columns)."`
 
 	listingFlags

@@ -31,11 +31,8 @@ func (t *Table) readWorkbook(ctx context.Context, in io.Reader) error {
 
 func (t *Table) readSheet(ctx context.Context, book workbook) error {
 	sheets := book.GetSheetList()
-	index := indexOfName(sheets, t.options.Sheet)
-	if t.options.Sheet == "" {
-		isVisible := func(name string) bool { visible, _ := book.GetSheetVisible(name); return visible }
-		index = max(slices.IndexFunc(sheets, isVisible), 0)
-	} else if index < 0 {
+	index := book.findSheet(ctx, t.options.Sheet)
+	if index < 0 {
 		return fmt.Errorf("it has no sheet %q, but %s", t.options.Sheet, Nearest(t.options.Sheet, sheets))
 	}
 	sheet := sheets[index]
@@ -43,7 +40,7 @@ func (t *Table) readSheet(ctx context.Context, book workbook) error {
 		t.Name += fmt.Sprintf(" (sheet %q of %s; see --sheet)", sheet, few(sheets))
 		t.Notes = append(t.Notes, "only that sheet is read")
 	}
-	longNumbers, err := checkSheet(ctx, book.parts, book.WorkBook.Sheets.Sheet[index].ID)
+	longNumbers, err := checkSheet(ctx, book, index)
 	if err != nil {
 		return fmt.Errorf("%w; open the workbook in a spreadsheet, and save it again", err)
 	}
@@ -82,6 +79,35 @@ func (t *Table) readSheet(ctx context.Context, book workbook) error {
 type workbook struct {
 	*excelize.File
 	parts parts
+}
+
+// findSheet returns the index of the sheet with a name, or -1. With no name, it picks the first
+// visible sheet that has data, which a chart's sheet does not, or else the first of all.
+func (w workbook) findSheet(ctx context.Context, name string) int {
+	sheets := w.GetSheetList()
+	if name != "" {
+		if exact := slices.Index(sheets, name); exact >= 0 {
+			return exact
+		}
+		return indexOfName(sheets, name)
+	}
+	for index, sheet := range sheets {
+		if visible, _ := w.GetSheetVisible(sheet); visible && !w.isEmpty(ctx, index) {
+			return index
+		}
+	}
+	return 0
+}
+
+// isEmpty reports whether a sheet can be read to its end without meeting a cell that has content.
+func (w workbook) isEmpty(ctx context.Context, index int) bool {
+	sheet, err := w.sheetPart(index)
+	return err == nil && eachCell(ctx, sheet, "c", func(c xmlCell) error {
+		if c.hasValue || c.hasFormula || c.kind == "inlineStr" {
+			return errors.New("not empty")
+		}
+		return nil
+	}) == nil
 }
 
 func openWorkbook(in io.Reader) (book workbook, err error) {

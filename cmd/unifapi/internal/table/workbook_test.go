@@ -125,6 +125,44 @@ func TestTheFirstVisibleSheetIsRead(t *testing.T) {
 	wantRefusal(t, "a.csv", "id\n1\n", Options{Columns: []Column{idColumn}, Sheet: "Shown"}, "it is not a workbook")
 }
 
+func TestSheetsWithNoDataArePassedOver(t *testing.T) {
+	t.Parallel()
+	book := editedBook(t, func(book *excelize.File) error {
+		chart := excelize.Chart{Type: excelize.Col, Series: []excelize.ChartSeries{{Values: "Leads!$A$2"}}}
+		style, styleErr := book.NewStyle(&excelize.Style{NumFmt: 14})
+		chartErr := book.AddChartSheet("Chart", &chart)
+		_, err := book.NewSheet("Leads")
+		return errors.Join(styleErr, chartErr, err,
+			book.SetCellStyle("Sheet1", "A1", "B2", style), book.SetSheetCol("Leads", "A1", &row{"id", 7}))
+	})
+	wantValues(t, "a.xlsx", book, wanting(idColumn), "7")
+	wantRefusal(t, "a.xlsx", book, Options{Columns: []Column{idColumn}, Sheet: "Chart"}, "it is empty")
+}
+
+func TestASheetsExactNameComesFirst(t *testing.T) {
+	t.Parallel()
+	book := editedBook(t, func(book *excelize.File) error {
+		_, err := book.NewSheet("Sheet1 ")
+		return errors.Join(err, book.SetSheetCol("Sheet1 ", "A1", &row{"id", 2}))
+	}, row{"id"}, row{1})
+	for sheet, want := range map[string]string{"Sheet1": "1", "sheet1": "1", "Sheet1 ": "2"} {
+		wantValues(t, "a.xlsx", book, Options{Columns: []Column{idColumn}, Sheet: sheet}, want)
+	}
+}
+
+func TestAZeroThatAwaitsRecalculationIsNoResult(t *testing.T) {
+	t.Parallel()
+	withResult := func(result int, recalculate bool) string {
+		return editedBook(t, func(book *excelize.File) error {
+			return errors.Join(book.SetCellFormula("Sheet1", "A3", "B3"),
+				book.SetCalcProps(&excelize.CalcPropsOptions{FullCalcOnLoad: &recalculate}))
+		}, row{"q"}, row{0}, row{result})
+	}
+	wantRefusal(t, "a.xlsx", withResult(0, true), wanting(queryColumn), `0 in place of its result (cell "A3")`)
+	wantValues(t, "a.xlsx", withResult(0, false), wanting(queryColumn), "0|0")
+	wantValues(t, "a.xlsx", withResult(5, true), wanting(queryColumn), "0|5")
+}
+
 // zipClaiming returns a small zip file with empty parts that claim to have a size.
 func zipClaiming(t *testing.T, size uint64, parts ...string) string {
 	var file strings.Builder

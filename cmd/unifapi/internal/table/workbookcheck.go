@@ -24,13 +24,13 @@ const (
 // takes an error in the XML for the last row, and a formula that has never been worked out for an empty cell.
 //
 // It returns the whole numbers of over 15 digits that cells have, which excelize gives as it does text.
-func checkSheet(ctx context.Context, book parts, id string) (longNumbers map[string]bool, err error) {
-	sheet, err := book.sheet(id)
+func checkSheet(ctx context.Context, book workbook, index int) (longNumbers map[string]bool, err error) {
+	sheet, err := book.sheetPart(index)
 	if err != nil {
 		return nil, err
 	}
 	var textSizes []int32
-	if texts := book[textPart]; texts != nil {
+	if texts := book.parts[textPart]; texts != nil {
 		err = eachCell(ctx, texts, "si", func(text xmlCell) error {
 			textSizes = append(textSizes, int32(text.size))
 			return nil
@@ -39,6 +39,9 @@ func checkSheet(ctx context.Context, book parts, id string) (longNumbers map[str
 	if err != nil {
 		return nil, err
 	}
+	// A program that cannot work out formulas may save 0 for each, and ask that they be worked out on opening.
+	calc := book.WorkBook.CalcPr
+	zeroIsNoResult := calc != nil && calc.FullCalcOnLoad != nil && *calc.FullCalcOnLoad
 	longNumbers = map[string]bool{}
 	rowSize := 0
 	return longNumbers, eachCell(ctx, sheet, "c", func(c xmlCell) error {
@@ -57,6 +60,9 @@ func checkSheet(ctx context.Context, book parts, id string) (longNumbers map[str
 			return fmt.Errorf("%w (cell %.12q)", errLongRow, c.name)
 		case c.hasFormula && c.value == "" && (c.kind != "str" || !c.hasValue): // only text can be empty
 			return fmt.Errorf("a formula has no saved result (cell %.12q)", c.name)
+		case c.hasFormula && c.value == "0" && zeroIsNoResult:
+			return fmt.Errorf("a formula has 0 in place of its result (cell %.12q), so the sheet must be recalculated, "+
+				"with Ctrl+Shift+F9 in LibreOffice", c.name)
 		case c.kind == "n" && len(c.value) >= longID && digits.MatchString(c.value) && len(longNumbers) < maxLongNumbers:
 			longNumbers[c.value] = true
 		}

@@ -64,14 +64,15 @@ type relationship struct {
 	Target string `xml:",attr"`
 }
 
-// sheet returns the part that holds a sheet's cells. The archive links to the workbook's main
+// sheetPart returns the part that holds a sheet's cells. The archive links to the workbook's main
 // part, and that links to each sheet under an id.
-func (p parts) sheet(id string) (*zip.File, error) {
-	main, err := p.follow("", func(r relationship) bool { return path.Base(r.Type) == "officeDocument" })
+func (w workbook) sheetPart(index int) (*zip.File, error) {
+	main, err := w.parts.follow("", func(r relationship) bool { return path.Base(r.Type) == "officeDocument" })
 	if err != nil {
 		return nil, err
 	}
-	return p.follow(partName(main.Name), func(r relationship) bool { return r.ID == id })
+	id := w.WorkBook.Sheets.Sheet[index].ID
+	return w.parts.follow(partName(main.Name), func(r relationship) bool { return r.ID == id })
 }
 
 // follow returns the part that a wanted link leads to, from another part, or for "" from the archive.
