@@ -249,7 +249,7 @@ func TestHTTP2(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/hang" {
 			<-r.Context().Done()
-			return
+			panic(http.ErrAbortHandler)
 		}
 		fmt.Fprint(w, r.Proto, strings.Repeat(".", 4<<20))
 	}))

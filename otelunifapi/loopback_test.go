@@ -44,7 +44,10 @@ func (tel *telemetry) client(server *httptest.Server, opts ...unifapi.Option) *h
 
 // http.Client ends a call in two ways at once, and either may come first.
 func TestAClientTimeoutIsATimeout(t *testing.T) {
-	hang := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+	hang := func(_ http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done()
+		panic(http.ErrAbortHandler) // to return would send a 200, which the client might still read
+	}
 	overLoopback(t, hang, func(tel *telemetry, server *httptest.Server) {
 		const calls = 20
 		for range calls {

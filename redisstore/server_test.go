@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -27,13 +27,14 @@ const (
 	workerVariable = "UNIFAPI_TEST_WORKER"
 )
 
-func freeAddr(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+// socketPath returns an address for Redis. Unlike a port, no other test can take it while Redis is down.
+func socketPath(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "redis") // t.TempDir can be too long for a socket
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
-	return listener.Addr().String()
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return filepath.Join(dir, "socket")
 }
 
 func launch(t *testing.T, cmd *exec.Cmd) (kill func()) {
@@ -59,15 +60,14 @@ func startRedis(t *testing.T, addr string) (kill func()) {
 	if program == "" {
 		t.Skipf("set %s to the path of redis-server", serverVariable)
 	}
-	host, port, _ := net.SplitHostPort(addr)
-	kill = launch(t, exec.Command(program, "--bind", host, "--port", port, "--save", "", "--dir", t.TempDir()))
+	kill = launch(t, exec.Command(program, "--port", "0", "--unixsocket", addr, "--save", "", "--dir", t.TempDir()))
 	rdb := connect(t, addr)
 	await(t, "Redis", func() bool { return rdb.Ping(t.Context()).Err() == nil })
 	return kill
 }
 
 func TestContractOnRedis(t *testing.T) {
-	addr := freeAddr(t)
+	addr := socketPath(t)
 	startRedis(t, addr)
 	if err := unifapitest.CheckStore(t.Context(), redisstore.New(connect(t, addr))); err != nil {
 		t.Error(err)
@@ -100,7 +100,7 @@ func work(spec string) int {
 
 func TestProcessesOutliveAKillAndARestart(t *testing.T) {
 	const quota = 24
-	addr := freeAddr(t)
+	addr := socketPath(t)
 	killRedis := startRedis(t, addr)
 	api := unifapitest.NewServer(unifapitest.Config{
 		Quota: quota, Window: 2 * time.Second, Latency: 30 * time.Millisecond,

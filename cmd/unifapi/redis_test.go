@@ -40,23 +40,27 @@ func TestRedisPasswordIsNeverPrinted(t *testing.T) {
 	}
 }
 
+func twoFreePorts(t *testing.T) (string, string) {
+	var ports [2]string
+	for i := range ports {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close() // after both are chosen, so that they differ
+		_, ports[i], _ = net.SplitHostPort(listener.Addr().String())
+	}
+	return ports[0], ports[1]
+}
+
 // realRedis runs redis-server until the test ends, and returns its URL and a client.
 func realRedis(t *testing.T, args ...string) (string, *redis.Client) {
 	server := os.Getenv("UNIFAPI_TEST_REDIS_SERVER")
 	if server == "" {
 		t.Skip("set UNIFAPI_TEST_REDIS_SERVER to the path of redis-server")
 	}
-	freePort := func() string {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer listener.Close()
-		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		return port
-	}
-	port := freePort()
-	args = append(args, "--bind", "127.0.0.1", "--port", port, "--cluster-port", freePort(),
+	port, clusterPort := twoFreePorts(t)
+	args = append(args, "--bind", "127.0.0.1", "--port", port, "--cluster-port", clusterPort,
 		"--save", "", "--dir", t.TempDir())
 	cmd := exec.CommandContext(t.Context(), server, args...)
 	if err := cmd.Start(); err != nil {
