@@ -50,7 +50,7 @@ type Options struct {
 	Columns []Column
 	// HeaderLine is the header's line, from 1. It is 0 if there is no header, and nil to find that out.
 	HeaderLine *int
-	Sheet      string // of a workbook, or "" for its first
+	Sheet      string // of a workbook, or "" for the first that shows data
 }
 
 // Row is one row of a table.
