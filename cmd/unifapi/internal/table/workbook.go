@@ -42,7 +42,8 @@ func (t *Table) readSheet(ctx context.Context, book workbook) error {
 	}
 	longNumbers, err := checkSheet(ctx, book, index)
 	if err != nil {
-		return fmt.Errorf("%w; open the workbook in a spreadsheet, and save it again", err)
+		return fmt.Errorf("%w; open the workbook in a spreadsheet, recalculate it (Ctrl+Shift+F9 in LibreOffice), "+
+			"and save it again", err)
 	}
 
 	var first []candidate
@@ -82,7 +83,7 @@ type workbook struct {
 }
 
 // findSheet returns the index of the sheet with a name, or -1. With no name, it picks the first
-// visible sheet that has data, which a chart's sheet does not, or else the first of all.
+// visible sheet that has data, which a chart's sheet does not, or else the first visible one.
 func (w workbook) findSheet(ctx context.Context, name string) int {
 	sheets := w.GetSheetList()
 	if name != "" {
@@ -91,12 +92,13 @@ func (w workbook) findSheet(ctx context.Context, name string) int {
 		}
 		return indexOfName(sheets, name)
 	}
+	isVisible := func(sheet string) bool { visible, _ := w.GetSheetVisible(sheet); return visible }
 	for index, sheet := range sheets {
-		if visible, _ := w.GetSheetVisible(sheet); visible && !w.isEmpty(ctx, index) {
+		if isVisible(sheet) && !w.isEmpty(ctx, index) {
 			return index
 		}
 	}
-	return 0
+	return max(slices.IndexFunc(sheets, isVisible), 0)
 }
 
 // isEmpty reports whether a sheet can be read to its end without meeting a cell that has content.

@@ -139,13 +139,24 @@ func TestSheetsWithNoDataArePassedOver(t *testing.T) {
 	wantRefusal(t, "a.xlsx", book, Options{Columns: []Column{idColumn}, Sheet: "Chart"}, "it is empty")
 }
 
-func TestASheetsExactNameComesFirst(t *testing.T) {
+func TestAHiddenSheetDoesNotStandInForAnEmptyOne(t *testing.T) {
 	t.Parallel()
 	book := editedBook(t, func(book *excelize.File) error {
-		_, err := book.NewSheet("Sheet1 ")
-		return errors.Join(err, book.SetSheetCol("Sheet1 ", "A1", &row{"id", 2}))
+		shown, err := book.NewSheet("Shown")
+		book.SetActiveSheet(shown)
+		return errors.Join(err, book.SetSheetVisible("Sheet1", false))
 	}, row{"id"}, row{1})
-	for sheet, want := range map[string]string{"Sheet1": "1", "sheet1": "1", "Sheet1 ": "2"} {
+	wantRefusal(t, "a.xlsx", book, wanting(idColumn), `sheet "Shown"`, "it is empty")
+}
+
+func TestASheetsExactNameComesFirst(t *testing.T) {
+	t.Parallel()
+	const spaced = "Sheet1 "
+	book := editedBook(t, func(book *excelize.File) error {
+		_, err := book.NewSheet(spaced)
+		return errors.Join(err, book.SetSheetCol(spaced, "A1", &row{"id", 2}))
+	}, row{"id"}, row{1})
+	for sheet, want := range map[string]string{"Sheet1": "1", "sheet1": "1", spaced: "2"} {
 		wantValues(t, "a.xlsx", book, Options{Columns: []Column{idColumn}, Sheet: sheet}, want)
 	}
 }

@@ -61,8 +61,7 @@ func checkSheet(ctx context.Context, book workbook, index int) (longNumbers map[
 		case c.hasFormula && c.value == "" && (c.kind != "str" || !c.hasValue): // only text can be empty
 			return fmt.Errorf("a formula has no saved result (cell %.12q)", c.name)
 		case c.hasFormula && c.value == "0" && zeroIsNoResult:
-			return fmt.Errorf("a formula has 0 in place of its result (cell %.12q), so the sheet must be recalculated, "+
-				"with Ctrl+Shift+F9 in LibreOffice", c.name)
+			return fmt.Errorf("a formula has 0 in place of its result (cell %.12q)", c.name)
 		case c.kind == "n" && len(c.value) >= longID && digits.MatchString(c.value) && len(longNumbers) < maxLongNumbers:
 			longNumbers[c.value] = true
 		}
